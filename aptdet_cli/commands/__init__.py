@@ -1,0 +1,1 @@
+"""One thin click file per subcommand. Heavy imports wait inside the command, so help is instant."""

@@ -1,0 +1,72 @@
+"""What the training loop asks of a detector. A new architecture is one subclass in one file."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from aptdet_cli.detectors.backbones import Backbone
+
+
+@dataclass
+class Target:
+    """One image's labels, in the pixels of the batch."""
+
+    boxes: Tensor  # [n, 4] float32 x1 y1 x2 y2, each of positive size; n may be 0
+    labels: Tensor  # [n] int64 from 0. No class stands for the background
+    crowds: Tensor  # [m, 4] boxes around crowds: neither objects nor background
+    masks: Tensor | None = None  # [n, h, w] bool at the image's size; an all-false mask is a missing one
+
+
+@dataclass
+class Batch:
+    pixels: Tensor  # [B, 3, H, W] float32 RGB from 0 to 1, padded right and below
+    sizes: list[tuple[int, int]]  # each image's height and width before padding
+    targets: list[Target] = field(default_factory=list)
+    # What a loss that sums over boxes divides by: B times the mean boxes per image of the whole step,
+    # over all ranks and accumulated batches. The split of a step then cannot change its gradient.
+    box_count: float = 1.0
+    maps: Tensor | None = None  # [B, C, H / stride, W / stride]: a frozen backbone's stored output
+
+
+@dataclass
+class Detections:
+    """One image's results, best first, in the pixels of the batch."""
+
+    boxes: Tensor  # [n, 4] x1 y1 x2 y2
+    scores: Tensor  # [n]
+    labels: Tensor  # [n] int64 from 0
+    masks: Tensor | None = None  # [n, m, m] probabilities, each spanning its own box
+
+
+class Detector(nn.Module, ABC):
+    """Built as `Detector(backbone, class_count, options)`, with all but the backbone untrained."""
+
+    Options: ClassVar[type]  # a dataclass of the recipe's [model.options], with their defaults
+    pad_multiple: int = 32  # a batch's H and W are multiples of this
+    learns_masks: bool = False
+
+    def __init__(self, backbone: Backbone, class_count: int, options: Any) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.class_count = class_count
+        self.options = options
+
+    @abstractmethod
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """Named, weighted scalars, each a mean over images or a sum over `batch.box_count`."""
+
+    @abstractmethod
+    def detect(self, batch: Batch, limit: int, across_classes: bool) -> list[Detections]:
+        """The best `limit` detections of each image, with no score floor.
+
+        With `across_classes`, a box comes back once, under its best class.
+        """
+
+    @abstractmethod
+    def class_layers(self) -> list[str]:
+        """Names of the modules whose weights belong to the class list."""
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        return self.losses(batch)

@@ -1,0 +1,1 @@
+"""Metrics, subsets of labels and the linear probe."""

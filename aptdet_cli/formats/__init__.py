@@ -1,0 +1,1 @@
+"""All reading and writing. Nothing here imports torch or another part of aptdet."""
