@@ -26,6 +26,7 @@ COMMANDS = {
     "info": "Say what a file or run holds, and check it",
     "export": "Hand a run's weights to other tools",
     "probe": "Measure a run's backbone with a linear classifier",
+    "recipes": "List the training recipes, or print one",
     "init": "Copy the pipeline's Makefile and SLURM scripts into a folder",
 }
 

@@ -54,3 +54,16 @@ quiet = click.option(
     callback=_set_up_messages,
     help="Print only warnings and errors.",
 )
+cache = click.option(
+    "--cache",
+    type=click.Path(path_type=Path, file_okay=False),
+    metavar="DIR",
+    help="Keep a frozen backbone's maps in DIR, about 3 MB an image, for later commands to reuse.",
+)
+overrides = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change a value of the recipe, as in schedule.lr=1e-4. May be repeated.",
+)

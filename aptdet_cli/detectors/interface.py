@@ -17,6 +17,7 @@ class Target:
     labels: Tensor  # [n] int64 from 0. No class stands for the background
     crowds: Tensor  # [m, 4] boxes around crowds: neither objects nor background
     masks: Tensor | None = None  # [n, h, w] bool at the image's size; an all-false mask is a missing one
+    seed: int = 0  # for a detector's own random choices, which then do not depend on the rank
 
 
 @dataclass
@@ -67,6 +68,10 @@ class Detector(nn.Module, ABC):
     @abstractmethod
     def class_layers(self) -> list[str]:
         """Names of the modules whose weights belong to the class list."""
+
+    def storable_maps(self, pixels: Tensor) -> Tensor | None:
+        """All that the detector needs of its backbone, if it can take that as `batch.maps`."""
+        return None
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         return self.losses(batch)

@@ -1,0 +1,157 @@
+"""The default detector: a light head that learns in minutes on a frozen backbone's stored maps.
+
+Every point of a small pyramid says whether an object is centred there, and gives a first box. A
+second look at the best boxes corrects their edges and names their class. Objectness is apart from
+class, so it survives a change of classes, and 2048 pseudo-classes cost almost nothing.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import (
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    grid_sample,
+    interpolate,
+    layer_norm,
+)
+from torchvision.ops import batched_nms, box_area, generalized_box_iou_loss, nms
+
+from aptdet_cli.detectors.backbones import Backbone
+from aptdet_cli.detectors.interface import Batch, Detections, Detector
+from aptdet_cli.detectors.lite_points import Points, PointPyramid, assign_points, inside
+
+CANDIDATES = 1000
+SECOND_LOOKS = 96  # boxes an image in training
+POINTS_PER_BOX = 6  # about so many points learn each box; a constant keeps the loss equal on any ranks
+EDGE_GRID, CLASS_GRID = 7, 3
+JITTER = 0.1  # of a box's size. First boxes fit the training images too well to teach corrections
+OVERLAP = 0.6
+
+
+@dataclass(frozen=True)
+class LiteOptions:
+    width: int = 96
+    layers: tuple[int, ...] = ()  # of the backbone. By default its last, and one a quarter earlier
+    dropout: float = 0.1  # of the backbone's channels
+
+
+class Lite(Detector):
+    Options = LiteOptions
+
+    def __init__(self, backbone: Backbone, class_count: int, options: LiteOptions) -> None:
+        super().__init__(backbone, class_count, options)
+        depth = len(backbone.strides)
+        self.layers = sorted({layer % depth for layer in options.layers or (-1 - max(1, depth // 4), -1)})
+        self.pad_multiple = backbone.strides[self.layers[-1]]
+        channels = sum(backbone.channels[layer] for layer in self.layers)
+        self.pyramid = PointPyramid(channels, options.width, backbone.strides[self.layers[0]])
+        self.look = nn.Sequential(
+            nn.Linear(self.pyramid.fine_width * EDGE_GRID**2, 2 * options.width), nn.ReLU()
+        )
+        self.correct = nn.Linear(2 * options.width, 4)
+        self.classify = nn.Linear(channels + 2 * options.width, class_count)
+        for layer in (self.correct, self.classify):
+            nn.init.zeros_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+    def class_layers(self) -> list[str]:
+        return ["classify"]
+
+    def storable_maps(self, pixels: Tensor) -> Tensor:
+        first, *rest = self.backbone(pixels, self.layers)
+        return torch.cat([first, *(interpolate(other, first.shape[2:]) for other in rest)], dim=1).half()
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        maps = self._maps(batch)
+        draws = torch.stack([_noise(target.seed, maps.shape[1]) for target in batch.targets]).to(maps.device)
+        kept = (draws > self.options.dropout) / (1 - self.options.dropout)  # [B, C]
+        points, fine = self.pyramid(maps * kept[:, :, None, None], batch.pixels)
+        parts = [self._image_losses(batch, image, points, maps, fine) for image in range(len(maps))]
+        totals = torch.stack(parts).sum(dim=0) / batch.box_count
+        return dict(zip(("objectness", "box", "corrected box", "class"), totals, strict=True))
+
+    def _image_losses(self, batch: Batch, image: int, points: Points, maps: Tensor, fine: Tensor) -> Tensor:
+        target, logits = batch.targets[image], points.logits[image]
+        positive, owner = assign_points(points, target.boxes)
+        first, truth = points.boxes[image, positive], target.boxes[owner]
+        weight = 1 / torch.bincount(owner, minlength=len(target.boxes))[owner]  # every box counts once
+        box_loss = (generalized_box_iou_loss(first, truth) * weight).sum()
+
+        # Objectness learns the IoU that the point's box reaches, with easy points turned down.
+        quality = torch.zeros_like(logits).index_put([positive], _paired_iou(first.detach(), truth))
+        counted = (quality > 0) | ~inside(points.centres, target.crowds).any(dim=1)
+        errors = binary_cross_entropy_with_logits(logits, quality, reduction="none")
+        objectness_loss = (errors * (logits.sigmoid() - quality) ** 2 * counted).sum() / POINTS_PER_BOX
+
+        some = torch.arange(0, len(owner), len(owner) // SECOND_LOOKS + 1, device=owner.device)
+        jitter = JITTER * (2 * _noise(target.seed, len(some), 4).to(first) - 1)
+        starts = _shift(first[some].detach(), jitter)
+        boxes, classes = self._second_look(starts[None], maps[image, None], fine[image, None])
+        weight = weight[some] * weight.sum() / weight[some].sum().clamp(min=1e-6)
+        corrected_loss = (generalized_box_iou_loss(boxes[0], truth[some]) * weight).sum()
+        class_loss = (cross_entropy(classes[0], target.labels[owner[some]], reduction="none") * weight).sum()
+        return torch.stack([2 * objectness_loss, 2 * box_loss, 2 * corrected_loss, 0.25 * class_loss])
+
+    def detect(self, batch: Batch, limit: int, across_classes: bool) -> list[Detections]:
+        results = []
+        for boxes, scores in zip(*self._candidates(self._maps(batch), batch.pixels, limit), strict=True):
+            if across_classes:
+                labels, scores = scores.argmax(dim=1), scores.sum(dim=1)
+                kept = nms(boxes, scores, OVERLAP)[:limit]
+            else:
+                scores, pairs = scores.flatten().topk(min(scores.numel(), 2 * max(CANDIDATES, limit)))
+                boxes, labels = boxes[pairs // self.class_count], pairs % self.class_count
+                kept = batched_nms(boxes, scores, labels, OVERLAP)[:limit]
+            results.append(Detections(boxes[kept], scores[kept], labels[kept]))
+        return results
+
+    def candidates(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Boxes [B, K, 4] and scores [B, K, classes] before NMS, for export."""
+        return self._candidates(self.storable_maps(pixels).float(), pixels, 0)
+
+    def _candidates(self, maps: Tensor, pixels: Tensor, at_least: int) -> tuple[Tensor, Tensor]:
+        points, fine = self.pyramid(maps, pixels)
+        logits, best = points.logits.topk(torch.sym_min(max(CANDIDATES, at_least), points.logits.shape[1]))
+        boxes, classes = self._second_look(
+            points.boxes.gather(1, best[..., None].expand(-1, -1, 4)), maps, fine
+        )
+        return boxes, logits.sigmoid()[..., None] * classes.softmax(dim=2)
+
+    def _maps(self, batch: Batch) -> Tensor:
+        return (self.storable_maps(batch.pixels) if batch.maps is None else batch.maps).float()
+
+    def _second_look(self, boxes: Tensor, maps: Tensor, fine: Tensor) -> tuple[Tensor, Tensor]:
+        """Boxes [B, n, 4] -> corrected boxes [B, n, 4] and class logits [B, n, classes]."""
+        stride = self.pyramid.stride
+        seen = self.look(_sample(fine, boxes / (stride / 2), EDGE_GRID, 0.65).transpose(1, 2).flatten(2))
+        content = _sample(maps, boxes / stride, CLASS_GRID, 0.25).mean(dim=3).transpose(1, 2)
+        classes = self.classify(torch.cat([layer_norm(content, content.shape[2:]), seen], dim=2))
+        return _shift(boxes, 0.2 * self.correct(seen).float()), classes.float()
+
+
+def _noise(seed: int, *shape: int) -> Tensor:
+    return torch.rand(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def _sample(maps: Tensor, boxes: Tensor, side: int, reach: float) -> Tensor:
+    """[B, C, n, side * side] values on a grid that extends `reach` of each box's size from its centre."""
+    steps = torch.linspace(-reach, reach, side, device=boxes.device)
+    grid = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=2).view(-1, 2)
+    low, high = boxes[:, :, None, :2], boxes[:, :, None, 2:]
+    x, y = ((low + high) / 2 + grid * (high - low)).unbind(dim=3)
+    places = torch.stack([x / maps.shape[3], y / maps.shape[2]], dim=3) * 2 - 1
+    return grid_sample(maps.float(), places, align_corners=False)
+
+
+def _shift(boxes: Tensor, shares: Tensor) -> Tensor:
+    """Move each edge by a share of the box's size, never so far that the box turns inside out."""
+    size = boxes[..., 2:] - boxes[..., :2]
+    return boxes + 0.45 * torch.tanh(shares / 0.45) * torch.cat([size, size], dim=-1)
+
+
+def _paired_iou(first: Tensor, second: Tensor) -> Tensor:
+    sides = first[:, 2:].minimum(second[:, 2:]) - first[:, :2].maximum(second[:, :2])
+    shared = sides.clamp(min=0).prod(dim=1)
+    return shared / (box_area(first) + box_area(second) - shared)

@@ -1,0 +1,57 @@
+"""Where a run has got to, and saving that so that it resumes exactly."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from safetensors import safe_open
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from aptdet_cli.formats.runs import MODEL, RESUME, Run, write_card, write_file, write_metrics
+from aptdet_cli.training.models import weights_of
+from aptdet_cli.training.stepping import Stepper
+
+
+@dataclass
+class Position:
+    step: int = 0  # steps done
+    records: list[dict[str, Any]] = field(default_factory=list)  # the metrics log
+    best: dict[str, Tensor] = field(default_factory=dict)  # the weights with the best validation AP
+
+
+def save_checkpoint(run: Run, stepper: Stepper, position: Position) -> None:
+    parts = {"model": weights_of(stepper.detector), "best": position.best}
+    parts |= {str(number): moments for number, moments in stepper.optimizer.state_dict()["state"].items()}
+    tensors = {f"{part}/{name}": value.contiguous() for part in parts for name, value in parts[part].items()}
+    notes = {"step": position.step, "records": position.records, "scaler": stepper.scaler.state_dict()}
+    write_file(run.folder / RESUME, save(tensors, {"notes": json.dumps(notes)}))
+    write_metrics(run, position.records)
+
+
+def load_checkpoint(run: Run, stepper: Stepper) -> Position:
+    path = run.folder / RESUME
+    if not path.exists():
+        return Position()
+    parts: dict[str, dict[str, Tensor]] = {}
+    for key, value in load_file(path).items():
+        part, name = key.split("/", 1)
+        parts.setdefault(part, {})[name] = value
+    stepper.detector.load_state_dict(parts.pop("model"))
+    best = parts.pop("best", {})
+    state = {int(number): moments for number, moments in parts.items()}
+    stepper.optimizer.load_state_dict(stepper.optimizer.state_dict() | {"state": state})
+    with safe_open(path, "pt") as file:
+        notes = json.loads(file.metadata()["notes"])
+    if notes["scaler"]:
+        stepper.scaler.load_state_dict(notes["scaler"])
+    return Position(notes["step"], notes["records"], best)
+
+
+def save_finished(run: Run, stepper: Stepper, position: Position) -> None:
+    model = save(position.best or weights_of(stepper.detector))
+    write_metrics(run, position.records)
+    write_card(replace(run, digest=hashlib.sha256(model).hexdigest()))
+    write_file(run.folder / MODEL, model)  # last, since it marks the run as finished
+    (run.folder / RESUME).unlink(missing_ok=True)

@@ -1,0 +1,124 @@
+"""The one training loop. Stages differ only in their labels, their starting weights and their recipe."""
+
+import logging
+import math
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+import numpy as np
+import torch
+
+from aptdet_cli.formats.errors import UserError
+from aptdet_cli.formats.images import Skips
+from aptdet_cli.formats.runs import Run
+from aptdet_cli.progress import progress
+from aptdet_cli.training.checkpoints import Position, load_checkpoint, save_checkpoint, save_finished
+from aptdet_cli.training.data import STOP_SIGNALS, Load, Samples, load_ahead
+from aptdet_cli.training.journal import Journal
+from aptdet_cli.training.models import weights_of
+from aptdet_cli.training.stepping import Stepper, count_steps, learning_rate
+
+VALIDATIONS = 8
+MOST_BAD_STEPS_IN_A_ROW = 10
+
+log = logging.getLogger(__name__)
+
+
+def run_loop(
+    run: Run,
+    stepper: Stepper,
+    samples: Samples,
+    validate: Callable[[], dict[str, float]] | None,
+    save_seconds: float,
+) -> None:
+    ranks, schedule = stepper.ranks, stepper.schedule
+    steps = count_steps(schedule, len(samples.photos))
+    position = load_checkpoint(run, stepper)
+    if position.step:
+        log.info("resuming at step %d of %d", position.step, steps)
+    remaining = range(position.step, steps)
+    numbers = (_sample_numbers(step, stepper) for step in remaining)
+    skips, seen_broken = Skips(len(samples.photos)), set[str]()
+    bad_steps: list[Load] = []
+    saved_at = time.monotonic()
+
+    with (
+        _noting_stops() as stops,
+        closing(load_ahead(samples, numbers, ranks.device, ranks.cores)) as loads,
+        closing(Journal(run, position, steps, ranks.first)) as journal,
+    ):
+        for step in progress(remaining, steps, "steps", done=position.step):
+            load = next(loads)
+            if isinstance(load, UserError):
+                raise load
+            for name in load.broken.keys() - seen_broken:
+                seen_broken.add(name)
+                skips.add(name, load.broken[name])
+                journal.note(skipped=name)
+
+            torch.manual_seed(np.random.SeedSequence([samples.seed, step, ranks.rank]).generate_state(1)[0])
+            rate = learning_rate(schedule, step, steps)
+            losses = stepper.step(load.batches, rate)
+            position.step = step + 1
+            if losses is None:
+                bad_steps.append(load)
+                _report_bad_step(run, bad_steps, position.step, steps)
+            else:
+                bad_steps.clear()
+                journal.add_losses(losses, rate)
+
+            if validate and ranks.first and (steps - position.step) % math.ceil(steps / VALIDATIONS) == 0:
+                _keep_if_best(validate(), stepper, position, journal)
+            [stopping] = ranks.totals(len(stops))
+            if ranks.first and (stopping or time.monotonic() - saved_at > save_seconds):
+                save_checkpoint(run, stepper, position)
+                saved_at = time.monotonic()
+            if stopping:
+                ranks.wait()  # a launcher kills the rest as soon as one rank exits
+                raise UserError(
+                    f"{run.folder}: stopped at step {position.step} of {steps}; run again to resume"
+                )
+        if ranks.first:
+            save_finished(run, stepper, position)
+    ranks.wait()
+
+
+def _sample_numbers(step: int, stepper: Stepper) -> list[list[int]]:
+    """This rank's share of the step, in batches that fit its device."""
+    ranks, schedule = stepper.ranks, stepper.schedule
+    mine = np.array_split(np.arange(step * schedule.batch, (step + 1) * schedule.batch), ranks.count)[
+        ranks.rank
+    ]
+    return [batch.tolist() for batch in np.array_split(mine, math.ceil(len(mine) / schedule.device_batch))]
+
+
+def _report_bad_step(run: Run, bad_steps: list[Load], step: int, steps: int) -> None:
+    if len(bad_steps) < min(MOST_BAD_STEPS_IN_A_ROW, steps):
+        log.warning("step %d was skipped, as its loss is not finite", step)
+        return
+    names = ", ".join(list(dict.fromkeys(name for load in bad_steps for name in load.names))[:20])
+    raise UserError(
+        f"{run.folder}: the loss was not finite for {len(bad_steps)} steps in a row, on {names};"
+        " check those images, or lower schedule.lr"
+    )
+
+
+def _keep_if_best(scores: dict[str, float], stepper: Stepper, position: Position, journal: Journal) -> None:
+    if all(scores["AP"] >= record.get("AP", 0) for record in position.records):
+        position.best = weights_of(stepper.detector)
+    journal.note(AP=scores["AP"], AP50=scores["AP50"])
+    log.info("step %d: AP %.1f, AP50 %.1f", position.step, 100 * scores["AP"], 100 * scores["AP50"])
+
+
+@contextmanager
+def _noting_stops() -> Iterator[list[int]]:
+    """A list that gains an item at each request to stop, so that the step in hand can finish."""
+    stops: list[int] = []
+    before = [signal.signal(number, lambda number, _: stops.append(number)) for number in STOP_SIGNALS]
+    try:
+        yield stops
+    finally:
+        for number, handler in zip(STOP_SIGNALS, before, strict=True):
+            signal.signal(number, handler)

@@ -1,0 +1,102 @@
+"""From what the user asked for to the run that answers it: its recipe and its identity."""
+
+import hashlib
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+
+from aptdet_cli.formats.boxes import Boxes
+from aptdet_cli.formats.errors import UserError
+from aptdet_cli.formats.origin import made_by
+from aptdet_cli.formats.runs import Run, digest_of, file_digest
+from aptdet_cli.recipes import DEFAULT_DETECTOR, default_recipe, load_recipe, override
+from aptdet_cli.recipes.schema import Recipe
+from aptdet_cli.training.models import recipe_of, with_all_options
+
+
+def shorthand_overrides(
+    backbone: str | None, weights: str | None, epochs: float | None, steps: int | None
+) -> list[str]:
+    """The recipe values that these options of `train` stand for."""
+    values: dict[str, object] = {
+        "model.backbone": backbone,
+        "model.weights": weights,
+        "schedule.steps": steps,
+    }
+    if epochs:
+        values |= {f"schedule.{key}": 0 for key in ("steps", "min_steps", "max_steps")}
+        values["schedule.epochs"] = epochs
+    return [
+        f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items() if value is not None
+    ]
+
+
+def choose_recipe(
+    name: str | None, detector: str | None, init: Run | None, overrides: list[str], labels: Boxes
+) -> Recipe:
+    """The named recipe or the detector's default; then the architecture of `init`; then the overrides."""
+    start = recipe_of(init) if init else None
+    if init and start and detector not in (None, start.model.detector):
+        raise UserError(f"{init.folder}: this is a {start.model.detector}; drop --detector or --init")
+    detector = start.model.detector if start else detector
+    real_labels = labels.classes.clustering is None and labels.scores is None
+    source = name or default_recipe(detector or DEFAULT_DETECTOR, real_labels)
+    recipe = load_recipe(source)
+    if start:
+        recipe = replace(recipe, model=start.model)
+        if name is None:  # a default recipe goes on at the scale that the weights know
+            sides = {"short_side": start.input.short_side, "long_side": start.input.long_side}
+            crop = recipe.augment.crop * start.input.short_side // recipe.input.short_side
+            recipe = replace(recipe, input=replace(recipe.input, **sides))
+            recipe = replace(recipe, augment=replace(recipe.augment, crop=crop))
+    elif detector and detector != recipe.model.detector:
+        recipe = replace(recipe, model=load_recipe(default_recipe(detector, real_labels)).model)
+    recipe = override(asdict(recipe), overrides, source)
+    recipe = replace(recipe, model=with_all_options(recipe.model))
+    if init and start and recipe.model != with_all_options(start.model):
+        raise UserError(
+            f"{init.folder}: --init decides the model; drop --backbone, --weights and --set model.*"
+        )
+    if not (recipe.schedule.steps or recipe.schedule.epochs or recipe.schedule.min_steps):
+        raise UserError(f"{source}: the schedule has no length; give --epochs or --steps")
+    return recipe
+
+
+def plan_run(
+    folder: Path,
+    recipe: Recipe,
+    labels: Boxes,
+    source: Path | None,
+    init: Run | None,
+    validation: Boxes | None,
+    seed: int,
+) -> Run:
+    weights = recipe.model.weights
+    if init:
+        weights = str(init.digest)
+    elif weights not in ("hub", "none"):
+        weights = file_digest(Path(weights))
+    identity = {
+        "labels": _digest_of_labels(labels),
+        "recipe": digest_of(asdict(recipe)),
+        "starting weights": weights,
+        "validation labels": _digest_of_labels(validation) if validation else "none",
+        "seed": str(seed),
+    }
+    origin = made_by("train", seed=seed, images=len(labels.images), boxes=len(labels))
+    origin |= {"labels": source and str(source.resolve()), "init": init and str(init.folder.resolve())}
+    return Run(folder, asdict(recipe), labels.classes, identity, origin)
+
+
+def _digest_of_labels(labels: Boxes) -> str:
+    """Of the content alone: the file may move, and its images with it."""
+    digest = hashlib.sha256(digest_of([asdict(labels.classes), labels.images.names.tolist()]).encode())
+    crowd_rows = None if labels.crowd is None else np.flatnonzero(labels.crowd)
+    for column in (labels.offsets, labels.xywh, labels.labels, labels.scores, crowd_rows):
+        if column is not None:
+            digest.update(np.ascontiguousarray(column).data)
+    if labels.masks:
+        digest.update(np.ascontiguousarray(labels.masks.runs.data).data)
+    return digest.hexdigest()
