@@ -1,0 +1,61 @@
+from pathlib import Path
+
+import click
+
+from aptdet_cli.commands import options
+
+
+@click.command()
+@click.argument("proposals", nargs=-1, type=options.PATH)
+@click.option(
+    "-k",
+    "--classes",
+    "class_count",
+    type=click.IntRange(min=1),
+    metavar="CLASSES",
+    help="The number of pseudo-classes. Default: 2048, or one for every 100 proposals if that is fewer.",
+)
+@click.option(
+    "--max-boxes",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Keep each image's N best proposals.",
+)
+@options.output
+@options.images
+@options.seed
+@options.quiet
+def cluster(
+    proposals: tuple[Path, ...],
+    class_count: int | None,
+    max_boxes: int | None,
+    output: Path | None,
+    images_dir: Path | None,
+    seed: int,
+) -> None:
+    """Group proposals into pseudo-classes.
+
+    Runs k-means on the proposals' descriptors and gives each box the class of the nearest centre. The
+    centres are fitted on a sample of up to 256 descriptors a class, so the descriptors need not fit in
+    memory. Those from a pipe wait in a temporary file under TMPDIR.
+
+    PROPOSALS are one file, all the shards of one job in any order, or separate files made with one
+    encoder. Shards give exactly the unsharded result; a missing, repeated or foreign one is refused.
+
+    The output keeps the scores and masks, and is what `aptdet train` takes for stage 1. It is HDF5 if
+    FILE ends in .h5, and otherwise COCO JSON.
+
+    \b
+    Examples:
+      aptdet featurize photos | aptdet propose | aptdet cluster -o stage0.h5
+      aptdet cluster proposals/*.h5 -k 2048 --max-boxes 36 -o stage0.h5
+    """
+    from aptdet_cli.discovery.pseudo_classes import cluster_proposals
+    from aptdet_cli.formats.box_files import write_boxes
+    from aptdet_cli.formats.output import check_output
+    from aptdet_cli.formats.proposal_sets import open_proposal_set
+
+    check_output(output, binary_data=False)
+    with open_proposal_set(proposals or [None], images_dir, max_boxes) as joined:
+        boxes = cluster_proposals(joined, class_count, seed)
+    write_boxes(boxes, output)

@@ -1,0 +1,55 @@
+"""Seeded feature maps and proposals, for tests of the files that hold them."""
+
+from pathlib import Path
+
+import numpy as np
+from pycocotools import mask as rle
+
+from aptdet_cli.formats.boxes import ImageSet, Masks, Ragged
+from aptdet_cli.formats.features import ImageFeatures
+from aptdet_cli.formats.origin import made_by, made_from
+from aptdet_cli.formats.proposals import ImageProposals, write_proposals
+from aptdet_cli.formats.records import Header, Skipped
+from aptdet_cli.formats.shards import take_shard
+
+GROUPS = 4
+
+
+def features_of(number, channels=8):
+    random = np.random.default_rng(number)
+    h, w = random.integers(1, 9, 2)
+    maps = [random.normal(size=shape).astype(np.float16) for shape in [(h, w, channels), (2 * h, w, 3)]]
+    pixels = random.integers(0, 256, (4 * h, 4 * w, 3), np.uint8)
+    return ImageFeatures(f"día {number}\n.jpg", number, (64, 48), maps, pixels)
+
+
+def proposals_of(name, number, width=16):
+    """Descriptors point along one of a few axes, at any length. A box's x tells which axis."""
+    random = np.random.default_rng(number)
+    count = number % 13
+    groups = random.integers(GROUPS, size=count)
+    descriptors = (np.eye(width)[groups] + random.normal(0, 0.02, (count, width))) * random.uniform(
+        1, 30, (count, 1)
+    )
+    xywh = np.column_stack([groups, random.integers(1, 20, (count, 3))]).astype(float)
+    runs = Ragged.of(
+        rle.encode(np.asfortranarray(random.random((6, 8)) < 0.5, np.uint8))["counts"] for _ in groups
+    )
+    masks = Masks(runs, np.tile(np.int32([8, 6]), (count, 1)))
+    return ImageProposals(
+        name, number, (64, 48), xywh, random.random(count), masks, descriptors.astype(np.float16)
+    )
+
+
+def save_proposals(output, count=80, shard=None, root="/photos", encoder="tiny", first=1, width=16):
+    """As `featurize --shard | propose` would. Every 17th image is broken."""
+    ids = np.arange(first, first + count)
+    names = np.array([f"{number:04}.jpg" for number in ids], np.dtypes.StringDType())
+    images, mark = take_shard(ImageSet(Path(root), names, ids, np.zeros((count, 2), np.int32)), shard)
+    records = (
+        proposals_of(name, number, width) if number % 17 else Skipped(name, "broken")
+        for name, number in zip(images.names, images.ids, strict=True)
+    )
+    origin = made_from(made_by("featurize", encoder=encoder) | {"shard": mark}, "propose", max_boxes=100)
+    write_proposals(records, Header(images.root, origin, len(images)), output)
+    return output
