@@ -73,7 +73,11 @@ def _pair_by_endings(
 
     def undecided(paths: dict[int, tuple[str, ...]], other: _Paths) -> list[int]:
         # If the other file knows the folder cam1, and has no cam1/7.jpg, then its cam2/7.jpg is not ours.
-        return [i for i, parts in paths.items() if len(parts) == shared or parts[1 : shared + 1] not in other.folders]
+        return [
+            i
+            for i, parts in paths.items()
+            if len(parts) == shared or parts[1 : shared + 1] not in other.folders
+        ]
 
     ours, theirs = undecided(left, b), undecided(right, a)
     if not (ours and theirs):
@@ -84,7 +88,9 @@ def _pair_by_endings(
         if not longer or one.endswith(other) or other.endswith(one):
             yield ours[0], theirs[0]
     elif not longer:
-        side_paths, many, one = (a, ours, b.names[theirs[0]]) if len(ours) > 1 else (b, theirs, a.names[ours[0]])
+        side_paths, many, one = (
+            (a, ours, b.names[theirs[0]]) if len(ours) > 1 else (b, theirs, a.names[ours[0]])
+        )
         raise UserError(
             f"{one}: ambiguous, it could be {side_paths.names[many[0]]} or {side_paths.names[many[1]]}; "
             "put the folder into the file name, or use only the right folder"

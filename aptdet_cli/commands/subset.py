@@ -1,0 +1,87 @@
+from pathlib import Path
+
+import click
+
+from aptdet_cli.commands import options
+
+
+@click.command()
+@click.argument("source", metavar="[BOXES]", type=options.PATH, required=False)
+@click.option(
+    "--fraction",
+    type=click.FloatRange(0, 1, min_open=True),
+    metavar="F",
+    help="Keep this share of the images.",
+)
+@click.option("--shots", type=click.IntRange(1), metavar="K", help="Keep K boxes of each class.")
+@click.option("--classes", metavar="A,B,...", help="Keep only these classes, by name or id.")
+@click.option("--rest", is_flag=True, help="Keep what the same command would leave out.")
+@options.seed
+@options.images
+@options.output
+@options.quiet
+def subset(
+    source: Path | None,
+    fraction: float | None,
+    shots: int | None,
+    classes: str | None,
+    rest: bool,
+    seed: int,
+    images_dir: Path | None,
+    output: Path | None,
+) -> None:
+    """Keep part of a labelled set.
+
+    --fraction keeps a random share of the images, at least one, with all their boxes. With one seed, a
+    smaller fraction is part of every larger one.
+
+    --shots keeps exactly K boxes of each class, or all of a rarer class, and no crowd box. It prefers images
+    whose boxes all fit, since an object without its box is learnt as background.
+
+    --classes drops the other classes and their boxes, and keeps every image. It applies before the other two.
+
+    --rest keeps the images that --fraction or --shots leaves out, which makes a split. With --classes alone
+    it keeps the other classes. Image and category ids never change.
+
+    \b
+    Examples:
+      aptdet subset train.json --fraction 0.05 --seed 1 -o few.json
+      aptdet subset train.json --fraction 0.05 --seed 1 --rest -o others.json
+      aptdet subset train.json --classes bird,bus,cow --shots 10 -o novel.json
+    """
+    import logging
+    from dataclasses import replace
+
+    import numpy as np
+
+    from aptdet_cli.evaluation import subsets
+    from aptdet_cli.formats.box_files import read_boxes, write_boxes
+    from aptdet_cli.formats.errors import UserError
+    from aptdet_cli.formats.origin import made_by
+
+    if (fraction and shots) or not (fraction or shots or classes):
+        raise click.UsageError("give --fraction or --shots, or --classes alone")
+    whole = boxes = read_boxes(source, images_dir)
+    if classes:
+        labels = subsets.choose_classes(boxes.classes, classes)
+        if rest and not (fraction or shots):
+            labels = np.setdiff1d(np.arange(len(boxes.classes)), labels)
+        boxes = subsets.only_classes(boxes, labels)
+    if fraction or shots:
+        if fraction:
+            images = subsets.fraction_of_images(boxes, fraction, seed)
+        elif shots:
+            images, wanted = subsets.shots_per_class(boxes, shots, seed)
+            boxes = boxes if rest else boxes.keep(wanted)
+        boxes = boxes.take_images(np.setdiff1d(np.arange(len(boxes.images)), images) if rest else images)
+    if not (len(boxes.images) and len(boxes.classes)):
+        raise UserError(f"{source or 'standard input'}: nothing is left of it; keep more")
+    origin = made_by("subset", fraction=fraction, shots=shots, classes=classes, rest=rest, seed=seed)
+    write_boxes(replace(boxes, origin=origin | {"source": whole.origin}), output)
+    logging.getLogger(__name__).info(
+        "kept %d of %d images and %d of %d boxes",
+        len(boxes.images),
+        len(whole.images),
+        len(boxes),
+        len(whole),
+    )

@@ -1,0 +1,134 @@
+"""Finding the images that a boxes file names, and checking them against it."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from aptdet_cli.formats.boxes import Boxes, ImageSet
+from aptdet_cli.formats.collecting import image_set, tidy_boxes
+from aptdet_cli.formats.errors import UserError
+from aptdet_cli.formats.images import BrokenImage, Skips, image_size
+from aptdet_cli.formats.pairing import pair_images
+
+SAMPLE = 100  # images that stand for all, where looking at each would take too long
+MEASURING_COMMANDS = ("propose", "cluster", "relabel", "predict")  # their sizes come from the images
+CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")  # where systems keep thumbnails and deleted files
+
+log = logging.getLogger(__name__)
+
+
+def files_under(root: Path) -> list[str]:
+    """Every file that is not hidden, as sorted names from `root`. A linked folder is entered once."""
+    names, entered = [], set()
+    folders, links = [""], []
+    while folders or links:
+        folder = folders.pop() if folders else links.pop(0)  # links last, so that real names win
+        real = (root / folder).resolve()
+        if real in entered or real in root.resolve().parents:
+            continue
+        entered.add(real)
+        with os.scandir(root / folder) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                if entry.name.startswith(".") or entry.name in (*CLUTTER, "lost+found"):
+                    continue
+                if entry.is_dir():
+                    (links if entry.is_symlink() else folders).append(f"{folder}{entry.name}/")
+                else:
+                    names.append(folder + entry.name)
+    return sorted(names)
+
+
+def usual_folders(path: Path) -> list[Path]:
+    """Where the images of someone else's COCO file tend to be."""
+    folders = [path.parent, path.parent / "images"]
+    if path.parent.name.lower() == "annotations":  # annotations/instances_val.json: COCO, CVAT, Datumaro
+        top, split = path.parent.parent, path.stem.partition("_")[2]
+        folders += [top / "images" / split, top / split, top / "images"]
+    return folders
+
+
+def choose_root(
+    images: ImageSet, images_dir: Path | None, candidates: list[Path], default: Path | None
+) -> ImageSet:
+    """The images under `images_dir`, or else under the first candidate that holds most of them."""
+    if images_dir:  # it overrides absolute names too
+        return replace(images, root=images_dir.resolve(), names=np.strings.lstrip(images.names, "/"))
+    names = images.names[_sample(images)].tolist()
+    held = [sum(_exists(folder / name) for name in names) for folder in candidates]
+    root = candidates[held.index(max(held))] if any(held) else default
+    return replace(images, root=root and root.resolve())
+
+
+def locate_images(boxes: Boxes) -> Boxes:
+    """Boxes whose images are about to be opened: found, of the stated sizes, and with their boxes inside."""
+    return tidy_boxes(replace(boxes, images=checked_images(boxes)))
+
+
+def checked_images(boxes: Boxes) -> ImageSet:
+    """The images with their true paths and sizes. A few broken ones stay, for the caller to skip."""
+    images = boxes.images
+    if boxes.origin.get("command") in MEASURING_COMMANDS:
+        sample = _sample(images)
+        if all(_exists(images.path(image)) for image in sample):
+            return _with_sizes(images, sample)
+    return _with_sizes(_found_by_name(images), np.arange(len(images)))
+
+
+def _exists(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113, as Path.is_file raises on another user's folder
+
+
+def _sample(images: ImageSet) -> np.ndarray:
+    return np.linspace(0, len(images) - 1, min(SAMPLE, len(images))).astype(int)
+
+
+def _folders(names: np.ndarray) -> Iterator[str]:
+    return (name.rpartition("/")[0] for name in names.tolist())
+
+
+def _found_by_name(images: ImageSet) -> ImageSet:
+    """Paths from another computer, replaced by the files under the root that end in the same way."""
+    present = np.array([_exists(images.path(image)) for image in range(len(images))], bool)
+    # An image whose neighbours are in place is simply gone: a namesake elsewhere is another picture.
+    in_place = set(_folders(images.names[present]))
+    lost = np.flatnonzero([folder not in in_place for folder in _folders(images.names)])
+    names = images.names.copy()
+    if len(lost) and images.root and images.root.is_dir():
+        wanted = {Path(name).suffix for name in names[lost].tolist()}
+        files = {
+            name for name in files_under(images.root) if Path(name).suffix in wanted and name.isprintable()
+        }
+        on_disk = image_set(images.root, sorted(files - set(names[present].tolist())))
+        partners = pair_images(replace(images.take(lost), root=None), on_disk)
+        found = lost[partners >= 0]
+        names[found], present[found] = on_disk.names[partners[partners >= 0]], True
+        if len(found):
+            log.info("found %d images by their file names under %s", len(found), images.root)
+    if (missing := int((~present).sum())) > Skips(len(images)).allowed:
+        raise UserError(
+            f"{images.path(int(present.argmin()))}: not found ({missing} of {len(images)} images are missing); "
+            "say where they are with --images DIR"
+        )
+    return replace(images, names=names)
+
+
+def _with_sizes(images: ImageSet, chosen: np.ndarray) -> ImageSet:
+    sizes = images.sizes.copy()
+    for image in chosen:
+        with contextlib.suppress(BrokenImage):
+            sizes[image] = image_size(images.path(image))
+    if len(wrong := np.flatnonzero(((images.sizes > 0) & (images.sizes != sizes)).any(axis=1))):
+        stated, true = images.sizes[wrong[0]].tolist(), sizes[wrong[0]].tolist()
+        remedy = "label the upright image, or remove its EXIF rotation"
+        if stated != true[::-1]:
+            remedy = "use the images that were labelled (--images DIR), or correct the file"
+        raise UserError(
+            f"{images.path(wrong[0])}: its size is {true[0]} x {true[1]}, but the boxes file states {stated[0]} x "
+            f"{stated[1]} ({len(wrong)} of {len(chosen)} checked images disagree); {remedy}"
+        )
+    return replace(images, sizes=sizes)

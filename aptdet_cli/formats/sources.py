@@ -1,0 +1,98 @@
+"""The IMAGES argument: a folder, a boxes file, or a list of paths."""
+
+import logging
+import os
+import re
+import sys
+from collections import Counter
+from pathlib import Path, PurePath
+
+from aptdet_cli.formats.box_files import read_boxes
+from aptdet_cli.formats.boxes import ImageSet
+from aptdet_cli.formats.collecting import image_set
+from aptdet_cli.formats.errors import UserError
+from aptdet_cli.formats.images import IMAGE_SUFFIXES
+from aptdet_cli.formats.locating import CLUTTER, checked_images, files_under
+
+# Pictures that we cannot read. They are counted, where other files are passed over in silence.
+OTHER_PICTURES = {
+    *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".raw", ".rw2"),
+    *(".avif", ".dcm", ".exr", ".gif", ".jp2", ".jxl", ".pgm", ".ppm", ".psd", ".svg", ".tga"),
+}
+JSON_OR_HDF5 = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*("|\}|$)|\[\s*(\{|\]))|\x89HDF|.{257}ustar', re.DOTALL)
+
+log = logging.getLogger(__name__)
+
+
+def first_bytes(source: Path | None) -> bytes:
+    """The start of a plain file or of standard input, which stays unread. Empty for anything else."""
+    if source is None or str(source) == "-":
+        return b"" if sys.stdin.isatty() else sys.stdin.buffer.peek(512)  # type: ignore[union-attr]
+    if not source.is_file():
+        return b""
+    with source.open("rb") as file:
+        return file.read(512)
+
+
+def is_boxes_file(source: Path | None) -> bool:
+    """Ask before `find_images`, which uses up standard input."""
+    return bool(JSON_OR_HDF5.match(first_bytes(source)))
+
+
+def find_images(source: Path | None, images_dir: Path | None = None) -> ImageSet:
+    """The images of a boxes file, with its ids, or those of a folder or list, sorted and numbered from 1."""
+    if is_boxes_file(source):
+        images = checked_images(read_boxes(source, images_dir))
+    elif source is None or str(source) == "-":
+        if sys.stdin.isatty():
+            raise UserError(
+                "standard input: is a terminal; give a folder of images, or pipe in a list of them"
+            )
+        images = _listed(sys.stdin.buffer.read(), "standard input", [images_dir or Path()])
+    elif source.is_dir():
+        root = (images_dir or source).resolve()
+        images = image_set(root, readable_images(files_under(source), source))
+    elif source.suffix.lower() in IMAGE_SUFFIXES and source.is_file():
+        images = image_set((images_dir or source.parent).resolve(), [source.name])
+    else:
+        images = _listed(source.read_bytes(), source, [images_dir] if images_dir else [Path(), source.parent])
+    if not len(images):
+        raise UserError(
+            f"{source or 'standard input'}: no images; aptdet reads JPEG, PNG, WebP, TIFF, BMP and HEIC"
+        )
+    return images
+
+
+def readable_images(files: list[str], source: object) -> list[str]:
+    """Those of the files that are images of a type that we read. Other pictures are counted."""
+    suffixes = [name[name.rfind(".") :].lower() for name in files]
+    names = [name for name, suffix in zip(files, suffixes, strict=True) if suffix in IMAGE_SUFFIXES]
+    if garbled := [name for name in names if re.search("[\ud800-\udfff]", name)]:
+        raise UserError(
+            f"{source}: the name {garbled[0]!a} is not UTF-8; rename it, for instance with convmv"
+        )
+    if others := Counter(suffix for suffix in suffixes if suffix in OTHER_PICTURES):
+        kinds = ", ".join(f"{count} {suffix}" for suffix, count in others.most_common())
+        if others.total() > 2 * len(names):  # a camera that saves raw and JPEG side by side stays below this
+            raise UserError(
+                f"{source}: most images are of types that aptdet cannot read ({kinds}); convert them"
+            )
+        log.warning("%s: left out images of types that aptdet cannot read: %s", source, kinds)
+    return names
+
+
+def _listed(data: bytes, source: object, bases: list[Path]) -> ImageSet:
+    """Relative paths start from the first of `bases` that fits. The root is the folder common to all."""
+    text = data.decode("utf-8-sig", "surrogateescape")
+    lines = text.split("\0") if "\0" in text else [line.strip().strip('"') for line in text.splitlines()]
+    lines = [
+        line
+        for line in lines
+        if not PurePath(line).name.startswith(".") and not any(map(line.__contains__, CLUTTER))
+    ]
+    if not (lines := readable_images(lines, source)):
+        return image_set(None, [])
+    base = next((base for base in bases if (base / lines[0]).exists()), bases[0]).resolve()
+    paths = sorted({os.path.normpath(base / line) for line in lines})
+    root = os.path.commonpath({path.rpartition("/")[0] or "/" for path in paths})
+    return image_set(Path(root).resolve(), [path.removeprefix(root).lstrip("/") for path in paths])
