@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,9 +32,8 @@ def shard_order(parts: Sequence[tuple[str, Boxes]]) -> list[int] | None:
         return None
     # Most parts are right, so blame the one that differs from most, even if it is named first.
     wholes = [json.dumps(_whole_of(boxes), sort_keys=True) for _, boxes in parts]
-    usual = max(
-        (position for position, mark in enumerate(marks) if mark), key=lambda p: wholes.count(wholes[p])
-    )
+    votes = Counter(whole for whole, mark in zip(wholes, marks, strict=True) if mark)
+    usual = wholes.index(votes.most_common(1)[0][0])
     positions: dict[int, int] = {}
     for position, (name, boxes) in enumerate(parts):
         if wholes[position] != wholes[usual]:
@@ -46,22 +46,19 @@ def shard_order(parts: Sequence[tuple[str, Boxes]]) -> list[int] | None:
     count = parts[usual][1].origin["shard"]["count"]
     if missing := [f"{index}/{count}" for index in range(count) if index not in positions]:
         more = f" and {len(missing) - MOST_NAMED} more" if len(missing) > MOST_NAMED else ""
-        which = (
-            f"shard {missing[0]} is"
-            if len(missing) == 1
-            else f"shards {', '.join(missing[:MOST_NAMED])}{more} are"
-        )
+        listed = ", ".join(missing[:MOST_NAMED]) + more
+        which = f"shard {listed} is" if len(missing) == 1 else f"shards {listed} are"
         raise UserError(f"{parts[usual][0]}: is one of {count} shards, and {which} missing; give them all")
     return [positions[index] for index in range(count)]
 
 
 def first_difference(ours: Origin, theirs: Origin) -> str | None:
-    """The first setting in which two origins differ, as in `encoder a, not b`."""
+    """The first setting in which two origins differ, as in `encoder (a against b)`."""
     for key in sorted(ours.keys() | theirs.keys()):
         mine, other = ours.get(key), theirs.get(key)
         if mine != other:
             nested = isinstance(mine, dict) and isinstance(other, dict)
-            return first_difference(ours[key], theirs[key]) if nested else f"{key} {mine}, not {other}"
+            return first_difference(ours[key], theirs[key]) if nested else f"{key} ({mine} against {other})"
     return None
 
 
@@ -85,7 +82,7 @@ def _why_foreign(boxes: Boxes, other_name: str, other: Boxes) -> str:
     if ours["digest"] != theirs["digest"]:
         return f"is a shard of another list of images than {other_name}; make it again from the same list"
     if difference := first_difference(ours["origin"], theirs["origin"]):
-        return f"was made with {difference} as {other_name} was; make it again with the same settings"
+        return f"differs from {other_name} in its {difference}; make it again with the same settings"
     return (
         f"is a shard of {ours['root']}, but {other_name} of {theirs['root']}; "
         "leave it out, or give --images if both are copies of one folder"

@@ -102,5 +102,6 @@ class StreamReader:
 
     def _contents(self, member: tarfile.TarInfo) -> bytes:
         data = self._read(member.size)
-        self._read(-member.size % BLOCK)
+        if any(self._read(-member.size % BLOCK)):
+            raise ValueError("the padding is not blank")
         return data

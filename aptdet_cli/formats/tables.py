@@ -85,9 +85,7 @@ def open_table(opened: Input, *kinds: str) -> Iterator[Table]:
         kind, version = reader.attributes.get("kind"), reader.attributes.get("version")
         kind = kind.decode(errors="replace") if isinstance(kind, bytes) else str(kind)
         if kind not in MAKERS:
-            raise UserError(
-                f"{name}: is unfinished, or not aptdet's HDF5; make {wanted} with {MAKERS[wanted]}"
-            )
+            raise UserError(f"{name}: is HDF5 that aptdet did not write, or did not finish; make it again")
         if version != VERSION:
             raise UserError(f"{name}: has format version {version}, not {VERSION}; upgrade aptdet")
         if kind not in kinds:
