@@ -1,0 +1,115 @@
+"""FCOS (Tian et al., 2019): torchvision's pyramid and head, which predict a box at every map cell.
+
+torchvision's own model resizes, has a score floor, knows no crowds and divides its losses by a count
+from one batch, so the steps around the head are here.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchvision.models.detection.fcos import FCOSHead
+from torchvision.ops import box_area, generalized_box_iou_loss, sigmoid_focal_loss
+from torchvision.ops.feature_pyramid_network import LastLevelP6P7
+
+from aptdet_cli.detectors.backbones import Backbone
+from aptdet_cli.detectors.box_tools import best_detections, in_crowd
+from aptdet_cli.detectors.interface import Batch, Detections, Detector
+from aptdet_cli.detectors.option_checks import check_group_width, check_positive
+from aptdet_cli.detectors.pyramid import Pyramid
+
+STRIDES = [8, 16, 32, 64, 128]
+CENTRE_RADIUS = 1.5  # in strides: only cells this near to a box's centre learn it
+CELLS_PER_BOX = (2 * CENTRE_RADIUS) ** 2
+NMS_IOU = 0.6
+
+
+class Fcos(Detector):
+    @dataclass(frozen=True)
+    class Options:
+        width: int = 256  # of the pyramid and the head
+        convs: int = 4  # in each of the head's two towers
+
+        def __post_init__(self) -> None:
+            check_positive(self, "convs")
+            check_group_width(self.width)
+
+    def __init__(self, backbone: Backbone, class_count: int, options: Options) -> None:
+        super().__init__(backbone, class_count, options)
+        width = options.width
+        self.pyramid = Pyramid(backbone, STRIDES[:3], width, LastLevelP6P7(width, width))
+        self.head = FCOSHead(width, 1, class_count, options.convs)
+        # A ReLU follows this layer: from a bias of 0, half of the box sides would start with no gradient.
+        nn.init.constant_(self.head.regression_head.bbox_reg.bias, 3.0)
+
+    def class_layers(self) -> list[str]:
+        return ["head.classification_head.cls_logits"]
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        cells, *outputs = self._predict(batch.pixels)
+        class_loss = box_loss = centre_loss = cells.new_zeros(())
+        for target, logits, boxes, centre_logits in zip(batch.targets, *outputs, strict=True):
+            chosen, rows = assign_cells(cells, target.boxes)
+            truth = target.boxes[rows]
+            wanted = torch.zeros_like(logits)
+            wanted[chosen, target.labels[rows]] = 1
+            counted = ~in_crowd(cells, target.crowds)
+            counted[chosen] = True
+            class_loss = class_loss + (sigmoid_focal_loss(logits, wanted).sum(1) * counted).sum()
+            box_loss = box_loss + generalized_box_iou_loss(boxes[chosen], truth, reduction="sum")
+            centre_loss = centre_loss + F.binary_cross_entropy_with_logits(
+                centre_logits[chosen], _centredness(cells[chosen], truth), reduction="sum"
+            )
+        count = CELLS_PER_BOX * batch.box_count
+        return {"class": class_loss / count, "box": box_loss / count, "centredness": centre_loss / count}
+
+    def detect(self, batch: Batch, limit: int, across_classes: bool) -> list[Detections]:
+        _, *outputs = self._predict(batch.pixels)
+        found = []
+        for size, logits, boxes, centre_logits in zip(batch.sizes, *outputs, strict=True):
+            scores = (logits.sigmoid() * centre_logits.sigmoid()[:, None]).sqrt()
+            found.append(best_detections(boxes, scores, size, limit, across_classes, NMS_IOU)[0])
+        return found
+
+    def _predict(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Cells [n, 4], class logits [B, n, classes], boxes [B, n, 4] and centredness logits [B, n]."""
+        maps = list(self.pyramid(self.backbone, pixels).values())
+        cells = torch.cat([_cells(level, stride) for level, stride in zip(maps, STRIDES, strict=True)])
+        outputs = {name: values.float() for name, values in self.head(maps).items()}
+        boxes = self.head.box_coder.decode(outputs["bbox_regression"], cells)
+        return cells, outputs["cls_logits"], boxes, outputs["bbox_ctrness"].squeeze(2)
+
+
+def assign_cells(cells: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """The cells that learn a box, and that box's row: the smallest that is near and suits their level."""
+    if len(boxes) == 0:
+        nothing = cells.new_zeros(0, dtype=torch.int64)
+        return nothing, nothing
+    strides = (cells[:, 2] - cells[:, 0])[:, None]
+    before, after = _distances(cells[:, None], boxes[None])  # [cells, boxes, 2]
+    inside = torch.minimum(before, after).amin(2) > 0
+    near = ((before - after) / 2).abs().amax(2) < CENTRE_RADIUS * strides
+    reach = torch.maximum(before, after).amax(2) / strides
+    suits = ((reach > 4) | (strides == STRIDES[0])) & ((reach <= 8) | (strides == STRIDES[-1]))
+    areas, rows = torch.where(inside & near & suits, box_area(boxes), torch.inf).min(1)
+    chosen = areas.isfinite().nonzero()[:, 0]
+    return chosen, rows[chosen]
+
+
+def _cells(level: Tensor, stride: int) -> Tensor:
+    """[h * w, 4] the square of pixels under each cell of a map."""
+    ys, xs = (torch.arange(side, device=level.device) * float(stride) for side in level.shape[-2:])
+    corners = torch.cartesian_prod(ys, xs).flip(1)
+    return torch.cat([corners, corners + stride], 1)
+
+
+def _distances(cells: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """From each cell's centre to its box's left and top, and to its right and bottom."""
+    centres = (cells[..., :2] + cells[..., 2:]) / 2
+    return centres - boxes[..., :2], boxes[..., 2:] - centres
+
+
+def _centredness(cells: Tensor, boxes: Tensor) -> Tensor:
+    before, after = _distances(cells, boxes)
+    return (torch.minimum(before, after) / torch.maximum(before, after)).prod(1).sqrt()
