@@ -5,8 +5,8 @@ from pathlib import Path
 
 from aptdet_cli.formats.box_columns import boxes_in, write_box_table
 from aptdet_cli.formats.boxes import Boxes
-from aptdet_cli.formats.coco import first_character, read_coco
-from aptdet_cli.formats.coco_writing import write_coco
+from aptdet_cli.formats.coco.reading import first_character, read_coco
+from aptdet_cli.formats.coco.writing import write_coco
 from aptdet_cli.formats.errors import UserError
 from aptdet_cli.formats.inputs import Input, open_input
 from aptdet_cli.formats.joining import join_boxes
