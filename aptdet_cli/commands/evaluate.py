@@ -57,15 +57,18 @@ def evaluate(
 
     from aptdet_cli.evaluation.scorecard import as_table, scorecard
     from aptdet_cli.evaluation.subsets import choose_classes
-    from aptdet_cli.formats.box_files import read_boxes
+    from aptdet_cli.formats.box_files import boxes_from, read_boxes
+    from aptdet_cli.formats.coco import first_character, read_coco_results
+    from aptdet_cli.formats.inputs import open_input
     from aptdet_cli.formats.output import open_output
 
     if str(truth) == "-" and str(source or "-") == "-":
         raise click.UsageError("BOXES and --truth cannot both be standard input")
     real = read_boxes(truth)
     chosen = None if classes is None else choose_classes(real.classes, classes)
-    card = scorecard(
-        read_boxes(source, results_of=real), real, class_agnostic, chosen, max_boxes, masks, missing
-    )
+    with open_input(source) as opened:
+        is_results = first_character(opened.head) == b"["
+        found = read_coco_results(opened.file, opened.path, real) if is_results else boxes_from(opened)
+    card = scorecard(found, real, class_agnostic, chosen, max_boxes, masks, missing)
     with open_output(output, binary_data=False) as file:
         file.write(((json.dumps(card) if as_json else as_table(card)) + "\n").encode())

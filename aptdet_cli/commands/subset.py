@@ -77,7 +77,7 @@ def subset(
     if not (len(boxes.images) and len(boxes.classes)):
         raise UserError(f"{source or 'standard input'}: nothing is left of it; keep more")
     origin = made_by("subset", fraction=fraction, shots=shots, classes=classes, rest=rest, seed=seed)
-    write_boxes(replace(boxes, origin=origin | {"source": whole.origin}), output)
+    write_boxes(replace(boxes, origin=origin | ({"input": whole.origin} if whole.origin else {})), output)
     logging.getLogger(__name__).info(
         "kept %d of %d images and %d of %d boxes",
         len(boxes.images),

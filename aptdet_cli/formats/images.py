@@ -67,12 +67,6 @@ def image_size(path: Path) -> tuple[int, int]:
         return _swapped(image.size, orientation)
 
 
-def is_upright(path: Path) -> bool:
-    """Whether a program that ignores EXIF sees this image as we do."""
-    with _header(path) as (_, orientation):
-        return orientation == 1
-
-
 def open_image(path: Path, at_least: tuple[int, int] | None = None) -> Image.Image:
     """The upright RGB image. With `at_least`, a JPEG may come back smaller, which decodes far faster."""
     with _header(path) as (image, orientation):

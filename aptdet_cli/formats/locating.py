@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from aptdet_cli.formats.boxes import Boxes, ImageSet
-from aptdet_cli.formats.collecting import image_set, tidy_boxes
+from aptdet_cli.formats.collecting import image_set
 from aptdet_cli.formats.errors import UserError
 from aptdet_cli.formats.images import BrokenImage, Skips, image_size
 from aptdet_cli.formats.pairing import pair_images
@@ -45,6 +45,7 @@ def files_under(root: Path) -> list[str]:
 
 def usual_folders(path: Path) -> list[Path]:
     """Where the images of someone else's COCO file tend to be."""
+    path = path.absolute()
     folders = [path.parent, path.parent / "images"]
     if path.parent.name.lower() == "annotations":  # annotations/instances_val.json: COCO, CVAT, Datumaro
         top, split = path.parent.parent, path.stem.partition("_")[2]
@@ -52,21 +53,13 @@ def usual_folders(path: Path) -> list[Path]:
     return folders
 
 
-def choose_root(
-    images: ImageSet, images_dir: Path | None, candidates: list[Path], default: Path | None
-) -> ImageSet:
+def choose_root(images: ImageSet, images_dir: Path | None, candidates: list[Path]) -> ImageSet:
     """The images under `images_dir`, or else under the first candidate that holds most of them."""
     if images_dir:  # it overrides absolute names too
         return replace(images, root=images_dir.resolve(), names=np.strings.lstrip(images.names, "/"))
     names = images.names[_sample(images)].tolist()
-    held = [sum(_exists(folder / name) for name in names) for folder in candidates]
-    root = candidates[held.index(max(held))] if any(held) else default
+    root = max(candidates, key=lambda folder: sum(_exists(folder / name) for name in names), default=None)
     return replace(images, root=root and root.resolve())
-
-
-def locate_images(boxes: Boxes) -> Boxes:
-    """Boxes whose images are about to be opened: found, of the stated sizes, and with their boxes inside."""
-    return tidy_boxes(replace(boxes, images=checked_images(boxes)))
 
 
 def checked_images(boxes: Boxes) -> ImageSet:
@@ -75,8 +68,8 @@ def checked_images(boxes: Boxes) -> ImageSet:
     if boxes.origin.get("command") in MEASURING_COMMANDS:
         sample = _sample(images)
         if all(_exists(images.path(image)) for image in sample):
-            return _with_sizes(images, sample)
-    return _with_sizes(_found_by_name(images), np.arange(len(images)))
+            return with_true_sizes(images, sample)
+    return with_true_sizes(_found_by_name(images))
 
 
 def _exists(path: Path) -> bool:
@@ -117,7 +110,9 @@ def _found_by_name(images: ImageSet) -> ImageSet:
     return replace(images, names=names)
 
 
-def _with_sizes(images: ImageSet, chosen: np.ndarray) -> ImageSet:
+def with_true_sizes(images: ImageSet, chosen: np.ndarray | None = None) -> ImageSet:
+    """Unknown sizes filled in from the images that can be read. A stated size that is wrong is refused."""
+    chosen = np.arange(len(images)) if chosen is None else chosen
     sizes = images.sizes.copy()
     for image in chosen:
         with contextlib.suppress(BrokenImage):

@@ -5,13 +5,15 @@ import os
 import re
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path, PurePath
 
-from aptdet_cli.formats.box_files import read_boxes
-from aptdet_cli.formats.boxes import ImageSet
-from aptdet_cli.formats.collecting import image_set
+from aptdet_cli.formats.box_files import boxes_from
+from aptdet_cli.formats.boxes import Boxes, ImageSet
+from aptdet_cli.formats.collecting import image_set, tidy_boxes
 from aptdet_cli.formats.errors import UserError
 from aptdet_cli.formats.images import IMAGE_SUFFIXES
+from aptdet_cli.formats.inputs import HEAD_BYTES, Input, open_input
 from aptdet_cli.formats.locating import CLUTTER, checked_images, files_under
 
 # Pictures that we cannot read. They are counted, where other files are passed over in silence.
@@ -19,48 +21,50 @@ OTHER_PICTURES = {
     *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".raw", ".rw2"),
     *(".avif", ".dcm", ".exr", ".gif", ".jp2", ".jxl", ".pgm", ".ppm", ".psd", ".svg", ".tga"),
 }
-JSON_OR_HDF5 = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*("|\}|$)|\[\s*(\{|\]))|\x89HDF|.{257}ustar', re.DOTALL)
+JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[]{])')  # a path may start with a bracket too
 
 log = logging.getLogger(__name__)
 
 
-def first_bytes(source: Path | None) -> bytes:
-    """The start of a plain file or of standard input, which stays unread. Empty for anything else."""
-    if source is None or str(source) == "-":
-        return b"" if sys.stdin.isatty() else sys.stdin.buffer.peek(512)  # type: ignore[union-attr]
-    if not source.is_file():
-        return b""
-    with source.open("rb") as file:
-        return file.read(512)
-
-
 def is_boxes_file(source: Path | None) -> bool:
-    """Ask before `find_images`, which uses up standard input."""
-    return bool(JSON_OR_HDF5.match(first_bytes(source)))
+    """Whether IMAGES is a boxes file. It reads nothing away, so ask before `find_images` uses up a pipe."""
+    if source is None or str(source) == "-":
+        head = b"" if sys.stdin.isatty() else sys.stdin.buffer.peek(HEAD_BYTES)  # type: ignore[union-attr]
+        return _holds_boxes(Input("standard input", None, sys.stdin.buffer, head))
+    if not source.is_file():
+        return False
+    with open_input(source) as opened:
+        return _holds_boxes(opened)
 
 
 def find_images(source: Path | None, images_dir: Path | None = None) -> ImageSet:
     """The images of a boxes file, with its ids, or those of a folder or list, sorted and numbered from 1."""
-    if is_boxes_file(source):
-        images = checked_images(read_boxes(source, images_dir))
-    elif source is None or str(source) == "-":
-        if sys.stdin.isatty():
-            raise UserError(
-                "standard input: is a terminal; give a folder of images, or pipe in a list of them"
-            )
-        images = _listed(sys.stdin.buffer.read(), "standard input", [images_dir or Path()])
-    elif source.is_dir():
-        root = (images_dir or source).resolve()
-        images = image_set(root, readable_images(files_under(source), source))
-    elif source.suffix.lower() in IMAGE_SUFFIXES and source.is_file():
+    if source and source.is_dir():
+        images = image_set((images_dir or source).resolve(), readable_images(files_under(source), source))
+    elif source and source.suffix.lower() in IMAGE_SUFFIXES and source.is_file():
         images = image_set((images_dir or source.parent).resolve(), [source.name])
     else:
-        images = _listed(source.read_bytes(), source, [images_dir] if images_dir else [Path(), source.parent])
+        with open_input(source) as opened:
+            if _holds_boxes(opened):
+                images = checked_images(boxes_from(opened, images_dir))
+            else:
+                bases = [images_dir] if images_dir else [Path(), (opened.path or Path()).parent]
+                images = _listed(opened.file.read(), opened.name, bases)
     if not len(images):
         raise UserError(
-            f"{source or 'standard input'}: no images; aptdet reads JPEG, PNG, WebP, TIFF, BMP and HEIC"
+            f"{source or 'standard input'}: no images; give a folder, a boxes file or a UTF-8 list of paths "
+            "with JPEG, PNG, WebP, TIFF, BMP or HEIC files"
         )
     return images
+
+
+def locate_images(boxes: Boxes) -> Boxes:
+    """Boxes whose images are about to be opened: found, of the stated sizes, and with their boxes inside."""
+    return tidy_boxes(replace(boxes, images=checked_images(boxes)))
+
+
+def _holds_boxes(opened: Input) -> bool:
+    return opened.is_table or bool(JSON_START.match(opened.head))
 
 
 def readable_images(files: list[str], source: object) -> list[str]:

@@ -2,20 +2,20 @@
 
 import codecs
 import contextlib
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import ijson
 
 from aptdet_cli.formats.boxes import Boxes, Classes, ImageSet
 from aptdet_cli.formats.collecting import Collector, image_set
 from aptdet_cli.formats.errors import UserError
+from aptdet_cli.formats.inputs import Input, seekable_file
 from aptdet_cli.formats.locating import choose_root, usual_folders
 from aptdet_cli.formats.masks import box_around, read_segmentation
+from aptdet_cli.formats.origin import find_root
 
 VERSION = 1
 
@@ -43,14 +43,9 @@ def read_coco(stream: BinaryIO, path: Path | None, images_dir: Path | None = Non
         del entries
         classes = _classes(categories or [], ours.get("clustering"), source)
         boxes = _annotations(document.items("annotations.item"), images, classes, source)
-    folder = path.resolve().parent if path and path.is_file() else None
-    candidates = [folder / ours["relative_root"]] if folder and ours.get("relative_root") else []
-    candidates += [Path(ours["root"])] if ours.get("root") else []
-    candidates += usual_folders(path.absolute()) if folder and path else []
-    default = Path(ours["root"]) if ours.get("root") else folder
-    return replace(
-        boxes, images=choose_root(images, images_dir, candidates, default), origin=ours.get("origin", {})
-    )
+    root = find_root(ours.get("root", {}), path, images_dir, *images.names[:1].tolist())
+    candidates = [folder for folder in (root, *(usual_folders(path) if path else ())) if folder]
+    return replace(boxes, images=choose_root(images, images_dir, candidates), origin=ours.get("origin", {}))
 
 
 def read_coco_results(stream: BinaryIO, path: Path | None, truth: Boxes) -> Boxes:
@@ -63,7 +58,7 @@ def read_coco_results(stream: BinaryIO, path: Path | None, truth: Boxes) -> Boxe
 class _Document:
     """A JSON file whose keys come in any order. Each is found by a new pass, which ends at its value."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         self.file, self.start = file, file.tell()
         head = file.read(4096)
         self.is_list = first_character(head) == b"["
@@ -76,14 +71,9 @@ class _Document:
 
 @contextlib.contextmanager
 def _document(stream: BinaryIO, source: object) -> Iterator[_Document]:
-    with contextlib.ExitStack() as stack:
-        if not stream.seekable():
-            copy = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(stream, copy)
-            copy.seek(0)
-            stream = copy
+    with seekable_file(Input(str(source), None, stream, b"")) as file:
         try:
-            yield _Document(stream)
+            yield _Document(file)
         except (ijson.JSONError, UnicodeError) as error:
             cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
             raise UserError(

@@ -1,14 +1,14 @@
 """Writing COCO JSON as a stream, one image's boxes at a time."""
 
 import json
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from aptdet_cli.formats.boxes import Boxes
-from aptdet_cli.formats.coco.reading import VERSION
+from aptdet_cli.formats.coco import VERSION
 from aptdet_cli.formats.masks import full_size_mask
+from aptdet_cli.formats.origin import describe_root
 from aptdet_cli.formats.output import open_output
 
 # Escaping all but ASCII lets pycocotools, which opens files in the locale's encoding, read any name.
@@ -47,12 +47,14 @@ def _write_list(file: IO[bytes], groups: Iterable[list[dict]]) -> None:
 
 
 def _info(boxes: Boxes, output: Path | None) -> dict[str, Any]:
-    ours: dict[str, Any] = {"kind": "boxes", "version": VERSION, "clustering": boxes.classes.clustering}
-    if root := boxes.images.root:
-        ours["root"] = str(root)
-        if output and str(output) != "-":
-            ours["relative_root"] = os.path.relpath(root, output.resolve().parent)
-    return {"description": "Written by aptdet", "aptdet": ours | {"origin": boxes.origin}}
+    ours = {
+        "kind": "boxes",
+        "version": VERSION,
+        "root": describe_root(boxes.images.root, output),
+        "clustering": boxes.classes.clustering,
+        "origin": boxes.origin,
+    }
+    return {"description": "Written by aptdet", "aptdet": ours}
 
 
 def _images(boxes: Boxes) -> Iterator[list[dict]]:
