@@ -1,12 +1,16 @@
 """Seeded feature maps and proposals, for tests of the files that hold them."""
 
+import io
+import shlex
+import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from pycocotools import mask as rle
 
 from aptdet_cli.formats.boxes import ImageSet, Masks, Ragged
-from aptdet_cli.formats.features import ImageFeatures
+from aptdet_cli.formats.features import ImageFeatures, write_features
 from aptdet_cli.formats.origin import made_by, made_from
 from aptdet_cli.formats.proposals import ImageProposals, write_proposals
 from aptdet_cli.formats.records import Header, Skipped
@@ -53,3 +57,30 @@ def save_proposals(output, count=80, shard=None, root="/photos", encoder="tiny",
     origin = made_from(made_by("featurize", encoder=encoder) | {"shard": mark}, "propose", max_boxes=100)
     write_proposals(records, Header(images.root, origin, len(images)), output)
     return output
+
+
+def writer(call):
+    """A shell command that makes this call, with what this module offers, and fails as aptdet does."""
+    script = (
+        f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})\n"
+        "from generated_tables import *\n"
+        "from aptdet_cli import cli\n"
+        f"cli.aptdet = cli.click.Command('write', callback=lambda: ({call}) and 0)\n"
+        "cli.main()"
+    )
+    return shlex.join([sys.executable, "-c", script])
+
+
+def save_features(output, count=70, channels=8, root="/photos"):
+    records = (features_of(number, channels) for number in range(count))
+    write_features(records, Header(Path(root), made_by("featurize", encoder="tiny"), count), output)
+    return output
+
+
+def as_stream(save, path, **settings):
+    """Keep at `path` what `save` sends down a pipe."""
+    pipe = io.TextIOWrapper(io.BytesIO())
+    with mock.patch("sys.stdout", pipe):
+        save(None, **settings)
+    path.write_bytes(pipe.buffer.getvalue())
+    return path

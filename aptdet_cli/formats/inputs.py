@@ -28,7 +28,7 @@ class Input:
 
     @property
     def is_stream(self) -> bool:
-        return self.head.startswith(b"header.h5\0") or self.head[257:262] == b"ustar"
+        return self.head.startswith(b"header.h5") or self.head[257:262] == b"ustar"
 
     @property
     def is_hdf5(self) -> bool:
