@@ -1,0 +1,107 @@
+"""Do loading and augmentation keep up? A step in the loop, against a bare step on the same batch.
+
+    python benchmarks/loading.py instances.json [RECIPE...]
+
+The loop's step reads and augments its images, then runs the training loop's `Stepper`. The bare step is
+the model's forward and backward pass and the optimiser's update, on that batch, ready on the device.
+The two alternate, so that a busy machine slows both. Weights are random; nothing is downloaded.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import torch
+
+from aptdet_cli.detectors.interface import Batch
+from aptdet_cli.formats.boxes import Boxes
+from aptdet_cli.hardware import choose_device, usable_cores
+from aptdet_cli.recipes import load_recipe
+from aptdet_cli.recipes.schema import Recipe
+from aptdet_cli.training.data import Samples, load_ahead, to_device
+from aptdet_cli.training.labels import read_labels
+from aptdet_cli.training.models import build_detector, mixed_precision
+from aptdet_cli.training.photos import Photos
+from aptdet_cli.training.ranks import Ranks
+from aptdet_cli.training.stepping import Stepper
+
+RECIPES = ("deformable-detr-pretrain", "vidt-pretrain", "mask-rcnn-pretrain", "cascade-mask-rcnn-pretrain")
+MOST_RATIO = 1.15
+RATE = 1e-6  # random weights and no warm-up would diverge at a recipe's own
+
+
+def bare_step(stepper: Stepper, batch: Batch) -> None:
+    stepper.optimizer.zero_grad(set_to_none=False)
+    with mixed_precision(stepper.ranks.device):
+        losses = stepper.detector.losses(batch)
+    torch.stack(list(losses.values())).sum().backward()
+    stepper.optimizer.step()
+
+
+def time_steps(
+    recipe: Recipe, labels: Boxes, steps: int, device: torch.device, clock: Callable[[], float]
+) -> list[tuple[float, float, float]]:
+    """For each step, the seconds spent waiting for its batch, in all, and in the bare step."""
+
+    def now() -> float:
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        return clock()
+
+    size = recipe.schedule.device_batch
+    detector = build_detector(replace(recipe.model, weights="none"), len(labels.classes)).to(device)
+    stepper = Stepper(detector, replace(recipe.schedule, batch=size), Ranks(device))
+    photos = Photos(labels.images, recipe.input, detector.pad_multiple)
+    samples = Samples(labels, photos, recipe.augment, detector.learns_masks, seed=0)
+    numbers = ([list(range(step * size, (step + 1) * size))] for step in range(steps + 1))
+    times = []
+    with closing(load_ahead(samples, numbers, device)) as loads:
+        for _ in range(steps + 1):
+            start = now()
+            [batch] = next(loads).batches
+            loaded = now()
+            stepper.step([batch], RATE)
+            stepped = now()
+            batch = to_device(batch, device)
+            ready = now()
+            bare_step(stepper, batch)
+            times.append((loaded - start, stepped - start, now() - ready))
+    return times[1:]  # the first step allocates the optimiser's state
+
+
+@click.command(help=__doc__)
+@click.argument("labels", type=click.Path(exists=True, path_type=Path))
+@click.argument("recipes", nargs=-1)
+@click.option("--steps", type=click.IntRange(1), default=10)
+@click.option("--device")
+@click.option("--cpu-time", is_flag=True, help="Count CPU time, for one thread on a shared machine.")
+@click.option("--set", "overrides", multiple=True, metavar="TABLE.KEY=VALUE", help="Change a recipe value.")
+def main(
+    labels: Path,
+    recipes: tuple[str, ...],
+    steps: int,
+    device: str | None,
+    cpu_time: bool,
+    overrides: tuple[str, ...],
+) -> None:
+    torch.set_num_threads(usable_cores())
+    torch.manual_seed(0)
+    boxes, slow = read_labels(labels, None, class_agnostic=False), []
+    clock = time.process_time if cpu_time else time.perf_counter
+    print(f"{'recipe':30}{'loading s':>10}{'loop s':>10}{'bare s':>10}{'ratio':>8}")
+    for name in recipes or RECIPES:
+        times = time_steps(load_recipe(name, overrides), boxes, steps, choose_device(device), clock)
+        loading, loop, bare = map(statistics.fmean, zip(*times, strict=True))
+        print(f"{name:30}{loading:10.3f}{loop:10.3f}{bare:10.3f}{loop / bare:8.2f}", flush=True)
+        if loop / bare > MOST_RATIO:
+            slow.append(name)
+    if slow:
+        raise click.ClickException(f"the loop is over {MOST_RATIO} times the bare step: {', '.join(slow)}")
+
+
+if __name__ == "__main__":
+    main()
