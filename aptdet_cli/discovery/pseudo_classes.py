@@ -2,11 +2,17 @@
 
 import hashlib
 import logging
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-import faiss
 import numpy as np
+
+# The OpenBLAS in faiss's wheels takes recent processors for a Pentium 4, and is then five times slower.
+if {"AVX512_SKX", "X86_V4"} & set(np.show_config("dicts")["SIMD Extensions"].get("found", ())):
+    os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
+
+import faiss
 
 from aptdet_cli.formats.boxes import Boxes, Classes
 from aptdet_cli.formats.errors import UserError
