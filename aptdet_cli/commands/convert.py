@@ -40,7 +40,8 @@ def convert(
     zero size are dropped and boxes over the edge are clipped. VOC's difficult objects become crowd boxes,
     which count neither for nor against a detector.
 
-    --to yolo writes data.yaml, label files and links to the images. It leaves out crowd boxes, masks and scores.
+    --to yolo writes data.yaml, label files and links to the images. It leaves out crowd boxes, masks and
+    scores.
 
     \b
     Examples:

@@ -18,7 +18,7 @@ from aptdet_cli.commands import options
     "--missing",
     type=click.Choice(["refuse", "skip", "miss"]),
     default="refuse",
-    help="Images of the truth that BOXES lacks: refuse them, leave them out, or count their objects as missed.",
+    help="True images that BOXES lacks: refuse them, leave them out, or count their objects as missed.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object of fractions, not a table.")
 @options.output

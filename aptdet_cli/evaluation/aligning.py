@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from aptdet_cli.formats.boxes import Boxes, Classes, offsets_of
+from aptdet_cli.formats.boxes import Boxes, Classes, ImageSet, offsets_of
 from aptdet_cli.formats.errors import UserError
 from aptdet_cli.formats.pairing import match_classes, pair_images
 
@@ -17,8 +17,7 @@ def align_images(found: Boxes, truth: Boxes, missing: str = "refuse") -> tuple[B
 
     True images that `found` lacks are refused, left out (`skip`), or taken to have no detections (`miss`).
     """
-    same = found.images is truth.images
-    partners = np.arange(len(truth.images)) if same else pair_images(truth.images, found.images)
+    partners = pair_images(truth.images, found.images)
     _check_pairs(found, truth, partners, missing)
     order = np.argsort(truth.images.ids, kind="stable")
     if missing == "skip":
@@ -34,6 +33,18 @@ def align_images(found: Boxes, truth: Boxes, missing: str = "refuse") -> tuple[B
     return replace(found, images=images, offsets=offsets_of(counts)), replace(truth, images=images)
 
 
+def check_sizes(a: ImageSet, b: ImageSet, partners: np.ndarray) -> None:
+    """Refuse pairs of different sizes: they are other pictures, or their boxes are in other pixels."""
+    paired = np.flatnonzero(partners >= 0)
+    ours, theirs = a.sizes[paired], b.sizes[partners[paired]]
+    if len(wrong := np.flatnonzero(((ours != theirs) & (ours > 0) & (theirs > 0)).any(axis=1))):
+        one, other = (" x ".join(map(str, sizes[wrong[0]])) for sizes in (ours, theirs))
+        raise UserError(
+            f"{a.names[paired[wrong[0]]]}: its size is {one} in one file and {other} in the other "
+            f"({len(wrong)} images disagree); use the images that were labelled"
+        )
+
+
 def _check_pairs(found: Boxes, truth: Boxes, partners: np.ndarray, missing: str) -> None:
     paired = np.flatnonzero(partners >= 0)
     if not len(paired):
@@ -41,20 +52,14 @@ def _check_pairs(found: Boxes, truth: Boxes, partners: np.ndarray, missing: str)
         raise UserError(
             f"no image pairs with one of the truth by file name (compare {examples}); check both files"
         )
-    ours, theirs = found.images.sizes[partners[paired]], truth.images.sizes[paired]
-    if len(wrong := np.flatnonzero(((ours != theirs) & (ours > 0) & (theirs > 0)).any(axis=1))):
-        (width, height), (true_width, true_height) = ours[wrong[0]], theirs[wrong[0]]
-        raise UserError(
-            f"{truth.images.names[paired[wrong[0]]]}: its size is {width} x {height} in the boxes but {true_width} x "
-            f"{true_height} in the truth ({len(wrong)} images disagree); use the images that were labelled"
-        )
+    check_sizes(truth.images, found.images, partners)
     absent = truth.images.names[partners < 0].tolist()
     broken = {entry["name"].rpartition("/")[2] for entry in found.origin.get("skipped", [])}
     unexplained = [name for name in absent if name.rpartition("/")[2] not in broken]
     if unexplained and missing == "refuse":
         raise UserError(
             f"{unexplained[0]}: in the truth but not among the boxes' images ({len(unexplained)} of "
-            f"{len(partners)} do not pair); run on all of them, or give evaluate --missing skip or --missing miss"
+            f"{len(partners)} do not pair); run on all of them, or see evaluate --missing"
         )
     if absent:
         fate = "are left out" if missing == "skip" else "count as missed"

@@ -32,7 +32,7 @@ def scorecard(
     masks: bool = False,
     missing: str = "refuse",
 ) -> dict[str, Any]:
-    """COCO's figures over the `chosen` classes of the truth, with counts, mask figures and class agreement."""
+    """COCO's figures over the `chosen` true classes, with counts, mask figures and class agreement."""
     found, truth = align_images(found, truth, missing)
     if not class_agnostic and not has_real_classes(found, truth):
         log.warning(

@@ -104,8 +104,8 @@ def _found_by_name(images: ImageSet) -> ImageSet:
             log.info("found %d images by their file names under %s", len(found), images.root)
     if (missing := int((~present).sum())) > Skips(len(images)).allowed:
         raise UserError(
-            f"{images.path(int(present.argmin()))}: not found ({missing} of {len(images)} images are missing); "
-            "say where they are with --images DIR"
+            f"{images.path(int(present.argmin()))}: not found ({missing} of {len(images)} images are "
+            "missing); say where they are with --images DIR"
         )
     return replace(images, names=names)
 
@@ -123,7 +123,7 @@ def with_true_sizes(images: ImageSet, chosen: np.ndarray | None = None) -> Image
         if stated != true[::-1]:
             remedy = "use the images that were labelled (--images DIR), or correct the file"
         raise UserError(
-            f"{images.path(wrong[0])}: its size is {true[0]} x {true[1]}, but the boxes file states {stated[0]} x "
+            f"{images.path(wrong[0])}: its size is {true[0]} x {true[1]}, but the labels state {stated[0]} x "
             f"{stated[1]} ({len(wrong)} of {len(chosen)} checked images disagree); {remedy}"
         )
     return replace(images, sizes=sizes)

@@ -1,14 +1,12 @@
 """Masks as COCO's run lengths, which count down the columns and start with the background."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from pycocotools import mask as rle
 
 from aptdet_cli.formats.boxes import Boxes, Masks
-
-warnings.filterwarnings("ignore", category=DeprecationWarning, module="pycocotools")  # its use of NumPy 1
+from aptdet_cli.formats.images import MAX_PIXELS
 
 
 def encode_mask(mask: np.ndarray) -> bytes:
@@ -48,16 +46,24 @@ def _resized(mask: np.ndarray, width: int, height: int) -> dict[str, Any]:
     return rle.frPyObjects({"size": [height, width], "counts": counts.tolist()}, height, width)
 
 
-def read_segmentation(segmentation: Any, width: int, height: int) -> tuple[bytes, int, int]:
+def read_segmentation(
+    segmentation: Any, width: int, height: int, ours: bool = False
+) -> tuple[bytes, int, int]:
     """Any of COCO's three spellings -> run lengths, and their grid's width and height."""
     if isinstance(segmentation, dict):
-        height, width = (int(side) for side in segmentation["size"])
+        grid_height, grid_width = (int(side) for side in segmentation["size"])
         counts = segmentation["counts"]
+        if not ours:  # pycocotools loops for ever on runs that do not fill their grid
+            if width and height and (grid_width, grid_height) != (width, height):
+                raise ValueError(
+                    f"its mask is {grid_width} x {grid_height}, and its image {width} x {height}"
+                )
+            lengths = _run_lengths(counts) if isinstance(counts, str) else counts
+            if min(lengths) < 0 or not sum(lengths) == grid_width * grid_height <= MAX_PIXELS:
+                raise ValueError("its run lengths do not add up to their size")
         if isinstance(counts, str):
-            return counts.encode("ascii"), width, height
-        if sum(counts) > width * height or min(counts) < 0:
-            raise ValueError("its run lengths do not fit their size")
-        return rle.frPyObjects(segmentation, height, width)["counts"], width, height
+            return counts.encode("ascii"), grid_width, grid_height
+        return rle.frPyObjects(segmentation, grid_height, grid_width)["counts"], grid_width, grid_height
     polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
     polygons = [points for points in polygons if len(points) >= 6]
     if not (polygons and width and height):
@@ -65,6 +71,20 @@ def read_segmentation(segmentation: Any, width: int, height: int) -> tuple[bytes
     if max(max(max(points), -min(points)) for points in polygons) > 10 * max(width, height):
         raise ValueError("its polygon lies far outside the image")  # drawing it could take gigabytes
     return rle.merge(rle.frPyObjects(polygons, height, width))["counts"], width, height
+
+
+def _run_lengths(text: str) -> list[int]:
+    """Compressed runs: five bits a letter, signed, and from the fourth on relative to the last but one."""
+    lengths: list[int] = []
+    value = shift = 0
+    for letter in text.encode("ascii"):
+        bits = letter - ord("0")
+        value, shift = value | (bits & 31) << shift, shift + 5
+        if not bits & 32:  # the last letter of this number
+            value -= 1 << shift if bits & 16 else 0
+            lengths.append(value + (lengths[-2] if len(lengths) > 2 else 0))
+            value = shift = 0
+    return [-1] if shift else lengths
 
 
 def box_around(runs: bytes, width: int, height: int) -> list[float]:

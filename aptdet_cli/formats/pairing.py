@@ -38,6 +38,8 @@ class _Paths:
 
 def pair_images(a: ImageSet, b: ImageSet) -> np.ndarray:
     """[len(a)] the position in `b` of each image of `a`, or -1, by the longest unique ending of the paths."""
+    if a is b:
+        return np.arange(len(a))
     sides = _Paths(a), _Paths(b)
     namesakes: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for side, paths in enumerate(sides):

@@ -42,7 +42,7 @@ def read_coco(stream: BinaryIO, path: Path | None, images_dir: Path | None = Non
         images = _images(entries, source)
         del entries
         classes = _classes(categories or [], ours.get("clustering"), source)
-        boxes = _annotations(document.items("annotations.item"), images, classes, source)
+        boxes = _annotations(document.items("annotations.item"), images, classes, source, ours=bool(ours))
     root = find_root(ours.get("root", {}), path, images_dir, *images.names[:1].tolist())
     candidates = [folder for folder in (root, *(usual_folders(path) if path else ())) if folder]
     return replace(boxes, images=choose_root(images, images_dir, candidates), origin=ours.get("origin", {}))
@@ -129,7 +129,12 @@ def _classes(entries: list[dict], clustering: str | None, source: object) -> Cla
 
 
 def _annotations(
-    entries: Iterator[dict], images: ImageSet, classes: Classes, source: object, owner: str = "the file"
+    entries: Iterator[dict],
+    images: ImageSet,
+    classes: Classes,
+    source: object,
+    owner: str = "the file",
+    ours: bool = False,
 ) -> Boxes:
     image_positions = _positions(images.ids.tolist(), "image", source)
     class_positions = _positions(classes.ids, "category", source)
@@ -145,7 +150,8 @@ def _annotations(
                 )
             mask = (b"", 0, 0)
             if segmentation := entry.get("segmentation"):
-                mask = read_segmentation(segmentation, *images.sizes[image].tolist())
+                width, height = images.sizes[image].tolist()
+                mask = read_segmentation(segmentation, width, height, ours)
             xywh = box_around(*mask) if mask[0] and not entry.get("bbox") else entry["bbox"]
             if not isinstance(xywh, list) or len(xywh) != 4:
                 raise ValueError("its bbox is not [x, y, width, height]")

@@ -1,0 +1,50 @@
+"""Choosing the images to show, and finding each file's boxes on them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from aptdet_cli.evaluation.aligning import check_sizes
+from aptdet_cli.evaluation.metrics import best_boxes
+from aptdet_cli.formats.boxes import Boxes, ImageSet
+from aptdet_cli.formats.errors import UserError
+from aptdet_cli.formats.pairing import pair_images
+
+
+@dataclass(frozen=True)
+class Choice:
+    count: int  # of images
+    max_boxes: int
+    min_score: float | None
+    seed: int
+
+    def images(self, images: ImageSet, truth: Boxes | None) -> np.ndarray:
+        """The positions of random images, among those that the truth has too."""
+        candidates = np.arange(len(images))
+        if truth is not None:
+            candidates = np.flatnonzero(pair_images(images, truth.images) >= 0)
+            if not len(candidates):
+                raise UserError(
+                    "--truth: no image pairs with one of the boxes by file name; check both files"
+                )
+        return np.sort(np.random.default_rng(self.seed).permutation(candidates)[: self.count])
+
+    def boxes_on(self, images: ImageSet, chosen: np.ndarray, boxes: Boxes) -> list[Boxes | None]:
+        """For each chosen image, the boxes to draw on it, or None where `boxes` lacks that image."""
+        partners = pair_images(images, boxes.images)
+        check_sizes(images, boxes.images, partners)
+        return [
+            self._worth_drawing(
+                replace(boxes.take_images(partners[[image]]), images=images.take(np.array([image])))
+            )
+            if partners[image] >= 0
+            else None
+            for image in chosen
+        ]
+
+    def _worth_drawing(self, boxes: Boxes) -> Boxes:
+        if boxes.scores is None:  # real labels have no best ones
+            return boxes
+        if self.min_score is not None:
+            boxes = boxes.keep(boxes.scores >= self.min_score)
+        return best_boxes(boxes, self.max_boxes)
