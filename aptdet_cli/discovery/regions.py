@@ -1,0 +1,83 @@
+"""What every method takes and gives, and the choice of a few boxes among many candidates."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+SHORTLIST = 1000  # candidates of an image that are compared with each other
+SAME_BOX = 0.75  # IoU from which two boxes are one
+CROWDING = 2.0  # how much a chosen box lowers the scores of those that it overlaps
+
+
+@dataclass(frozen=True)
+class Batch:
+    """B images of one shape."""
+
+    pixels: Tensor  # [B, H, W, 3] uint8
+    maps: list[Tensor]  # [B, h, w, C] float32, with the encoder's last layer last
+
+
+@dataclass(frozen=True)
+class Regions:
+    """K places for each image, best first."""
+
+    boxes: Tensor  # [B, K, 4]: left, top, right, bottom, in pixels of the batch
+    scores: Tensor  # [B, K]: up to 1, and 0 in unused places
+    descriptors: Tensor  # [B, K, C]
+    # Masks, as a [B, h, w] grid of labels and [B, K, labels] booleans: which of them a region holds.
+    masks: tuple[Tensor, Tensor] | None
+
+
+def pool_descriptors(weights: Tensor, features: Tensor) -> Tensor:
+    """[B, K, S] weights of [B, S, C] features -> [B, K, C] of unit length."""
+    return functional.normalize(weights @ functional.normalize(features, dim=2), dim=2)
+
+
+def shortlist(images: Tensor, merits: Tensor, batch_size: int) -> tuple[Tensor, Tensor]:
+    """The [B, SHORTLIST] positions of each image's best candidates, and their merits: 0 past the last."""
+    order = merits.argsort(descending=True, stable=True)
+    order = order[images[order].argsort(stable=True)]
+    starts = torch.searchsorted(images[order], torch.arange(batch_size + 1, device=images.device))
+    longest = min(SHORTLIST, int(starts.diff().max()))
+    places = starts[:-1, None] + torch.arange(longest, device=images.device)
+    positions = order[places.clamp(max=len(order) - 1)]
+    return positions, merits[positions] * (places < starts[1:, None])
+
+
+def overlaps_of(boxes: Tensor) -> Tensor:
+    """[B, N, 4] -> [B, N, N] IoU. Importing torchvision for it would double the time to start."""
+    left, top, right, bottom = boxes.permute(2, 0, 1).contiguous()[..., None]
+    width = torch.minimum(right, right.mT).sub_(torch.maximum(left, left.mT)).clamp_(min=0)
+    common = torch.minimum(bottom, bottom.mT).sub_(torch.maximum(top, top.mT)).clamp_(min=0).mul_(width)
+    areas = (right - left) * (bottom - top)
+    return common.div_((areas + areas.mT).sub_(common))
+
+
+def agreement(overlaps: Tensor, voters: Tensor, merits: Tensor, voter_count: int) -> Tensor:
+    """[B, N] from 0 to 1: how closely the clusterings, numbered in `voters` [B, N], repeat each box."""
+    columns = voters.masked_fill(merits == 0, voter_count)[:, None].expand_as(overlaps)
+    closest = overlaps.new_zeros(*voters.shape, voter_count + 1).scatter_reduce_(2, columns, overlaps, "amax")
+    return closest[..., :voter_count].square().square().mean(dim=2)
+
+
+def choose(merits: Tensor, overlaps: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Soft non-maximum suppression: [B, count] positions, best first, and their lowered merits.
+
+    A smaller count gives the start of what a larger one gives.
+    """
+    images = torch.arange(len(merits), device=merits.device)
+    positions, kept = [], []
+    for _ in range(min(count, merits.shape[1])):
+        merit, position = merits.max(dim=1)
+        positions.append(position)
+        kept.append(merit)
+        overlap = overlaps[images, position]
+        merits = merits * torch.exp(-CROWDING * overlap.square()) * (overlap < SAME_BOX)
+    return torch.stack(positions, dim=1), torch.stack(kept, dim=1)
+
+
+def no_regions(batch: Batch) -> Regions:
+    empty = torch.zeros(len(batch.pixels), 0, batch.maps[-1].shape[-1])
+    return Regions(torch.zeros(len(empty), 0, 4), empty.sum(dim=2), empty, None)

@@ -1,0 +1,104 @@
+"""Small regions that follow colour edges, so that boxes end at objects and not at patch borders."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+SMOOTHING = 4  # passes of a 1-2-1 filter over the gradient; more gives fewer superpixels
+SPACING, DIMPLE = 14, 0.002  # a faint grid of dimples splits flat areas, which features may tell apart
+HALF_EDGE = 0.1  # the colour gradient at which an edge has strength 0.5
+
+
+@dataclass(frozen=True)
+class Superpixels:
+    """S for each image. Those past an image's own count have no area and no neighbours."""
+
+    labels: Tensor  # [B, H, W]: the superpixel of each pixel
+    areas: Tensor  # [B, S] in pixels
+    colours: Tensor  # [B, S, 3]
+    centres: Tensor  # [B, S, 2]: x and y, from -1 to 1
+    extents: Tensor  # [B, S, 4]: -left, -top, right, bottom, so that the maximum gives a union's
+    neighbours: Tensor  # [2, E]: positions among all B * S
+    boundaries: Tensor  # [E, 2]: their common boundary's length, and its summed edge strength
+
+    def sample(self, maps: Tensor) -> Tensor:
+        """[B, h, w, C] -> [B, S, C], interpolated at the centres."""
+        values = functional.grid_sample(
+            maps.permute(0, 3, 1, 2), self.centres[:, None], padding_mode="border", align_corners=False
+        )
+        return values[:, :, 0].mT
+
+
+def find_superpixels(pixels: Tensor) -> Superpixels:
+    """[B, H, W, 3] uint8 -> the watershed basins of the colour gradient."""
+    batch, height, width, _ = pixels.shape
+    red, green, blue = pixels.permute(3, 0, 1, 2).contiguous() / 255
+    colours = torch.stack([(red + green + blue) / 3, red - green, (red + green) / 2 - blue], dim=1)
+    padded = functional.pad(colours, (1, 1, 1, 1), mode="replicate")
+    down, across = (
+        padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1],
+        padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2],
+    )
+    gradient = (down.square() + across.square()).sum(dim=1).sqrt()
+
+    labels = _basins(gradient)
+    count = int(labels.max()) + 1
+    owners = labels + count * torch.arange(batch, device=labels.device)[:, None, None]
+
+    def over_pixels(values: Tensor, reduction: str) -> Tensor:
+        totals = torch.zeros(batch * count, device=labels.device)
+        totals.scatter_reduce_(0, owners.flatten(), values.expand_as(owners).flatten(), reduction)
+        return totals.view(batch, count)
+
+    x = torch.arange(width, device=labels.device) + 0.5
+    y = torch.arange(height, device=labels.device)[:, None] + 0.5
+    areas = over_pixels(torch.ones_like(x), "sum")
+    values = (*colours.unbind(1), 2 * x / width - 1, 2 * y / height - 1)
+    means = torch.stack([over_pixels(value, "sum") / areas.clamp(min=1) for value in values], dim=2)
+    sides = ((width - x, width), (height - y, height), (x, 0), (y, 0))
+    extents = torch.stack([over_pixels(reach, "amax") + 0.5 - offset for reach, offset in sides], dim=2)
+    neighbours, boundaries = _touching(owners, gradient / (gradient + HALF_EDGE), batch * count)
+    return Superpixels(labels, areas, means[..., :3], means[..., 3:], extents, neighbours, boundaries)
+
+
+def _basins(gradient: Tensor) -> Tensor:
+    """Each pixel runs downhill, and those that end in one place get one label."""
+    batch, height, width = gradient.shape
+    relief = functional.pad(gradient, (SMOOTHING,) * 4, mode="replicate")
+    for _ in range(2 * SMOOTHING):
+        relief = relief[:, 1:] + relief[:, :-1]
+        relief = relief[:, :, 1:] + relief[:, :, :-1]
+    slope = (torch.arange(max(height, width), device=gradient.device) % SPACING - (SPACING / 2 - 0.4)).abs()
+    relief = relief / 16**SMOOTHING + DIMPLE * (slope[:height, None] + slope[:width])
+    downhill = functional.max_pool2d(-relief, 3, stride=1, padding=1, return_indices=True)[1].flatten(1)
+    for _ in range((height * width).bit_length()):  # each step doubles the distance run
+        downhill, before = downhill.gather(1, downhill), downhill
+        if torch.equal(downhill, before):
+            break
+    is_lowest = downhill == torch.arange(height * width, device=gradient.device)
+    return (is_lowest.cumsum(dim=1) - 1).gather(1, downhill).view(batch, height, width)
+
+
+def _touching(owners: Tensor, strength: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    def sides(values: Tensor) -> tuple[Tensor, Tensor]:
+        """The two pixels of every vertical and horizontal pair."""
+        first = torch.cat([values[:, 1:].flatten(), values[:, :, 1:].flatten()])
+        return first, torch.cat([values[:, :-1].flatten(), values[:, :, :-1].flatten()])
+
+    first, second = sides(owners)
+    crossing = (first != second).nonzero()[:, 0]
+    strengths = torch.maximum(*sides(strength))[crossing]
+    boundaries = torch.stack([torch.ones_like(strengths), strengths], dim=1)
+    return join_boundaries(first[crossing], second[crossing], boundaries, count)
+
+
+def join_boundaries(first: Tensor, second: Tensor, boundaries: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Each pair of `count` regions once, in order, with the sum of its pieces of boundary."""
+    keys = torch.minimum(first, second) * count + torch.maximum(first, second)
+    pairs, pair_of_piece = keys.unique(return_inverse=True)
+    sums = boundaries.new_zeros(len(pairs), 2).scatter_add_(
+        0, pair_of_piece[:, None].expand(-1, 2), boundaries
+    )
+    return torch.stack([pairs // count, pairs % count]), sums
