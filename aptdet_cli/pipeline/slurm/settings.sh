@@ -1,0 +1,29 @@
+# The settings of submit.sh, in bash. Relative paths start from the folder above this one.
+# The jobs inherit the environment, so `module load` or `source venv/bin/activate` can go here too.
+
+# The data. Every node must see these paths.
+IMAGES=                # unlabelled images: a folder, a boxes file or a list of paths
+LABELS=                # real boxes to fine-tune on; without them the chain ends at stage 2
+VAL=                   # real boxes to validate on; their photos stay out of pretraining
+OUT=out-slurm          # where results and logs go
+
+# The work. `aptdet recipes` lists the recipes; a TOML file of your own will do as well.
+RECIPE=quick           # quick for 500 images, quick-large for 50,000, one of the paper's for a million
+FINETUNE_RECIPE=       # default: the quick one of the same detector
+SEED=0
+SHARDS=                # tasks in each job array; default: one for every 10,000 images
+FEATURIZE=()           # more options for these commands, as in CLUSTER=(-k 1024 --max-boxes 36)
+PROPOSE=()
+CLUSTER=()
+
+# The cluster. An empty value leaves the choice to SLURM.
+PARTITION=
+ACCOUNT=
+CPU_PARTITION=         # for the jobs that need no GPU; default: PARTITION
+GPUS=1                 # on each training node; array tasks take one each. 0 runs everything on CPUs
+NODES=1                # for training
+CPUS=8                 # for each GPU, and for each job without one
+MEMORY=32G             # likewise
+TIME=04:00:00          # limit of each job; training requeues itself and goes on
+WARNING_SECONDS=300    # how long before the limit training stops to save; keep it well under TIME
+SBATCH=()              # more options for every job, as in SBATCH=(--qos=long --constraint=h100)
