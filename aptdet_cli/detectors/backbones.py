@@ -10,6 +10,7 @@ import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
+from aptdet_cli.detectors import swin_nano  # noqa: F401 (adds its name to timm)
 from aptdet_cli.detectors.checkpoints import exported_description, load_checkpoint
 from aptdet_cli.formats.errors import UserError
 

@@ -4,6 +4,7 @@ transformers' own backbones and losses are not used. It freezes every batch norm
 and it divides a loss by the boxes of one rank's batch.
 """
 
+import math
 from abc import abstractmethod
 from typing import Any
 
@@ -99,7 +100,7 @@ def initialise_as_published(net: nn.Module) -> None:
 def initialise_heads(class_head: nn.Linear, box_head: Any) -> None:
     """Classes start at a probability of 0.01, or 2048 of them make a first loss of thousands."""
     nn.init.normal_(class_head.weight, std=0.01)
-    nn.init.constant_(class_head.bias, torch.tensor(0.01).logit().item())
+    nn.init.constant_(class_head.bias, math.log(0.01 / 0.99))
     nn.init.zeros_(box_head.layers[-1].weight)
     nn.init.zeros_(box_head.layers[-1].bias)
 

@@ -1,0 +1,20 @@
+"""A run's backbone alone, as a safetensors file with timm's keys."""
+
+import json
+from pathlib import Path
+
+from safetensors.torch import save
+
+from aptdet_cli.detectors.checkpoints import DESCRIPTION_KEY
+from aptdet_cli.formats.runs import Run, write_file
+from aptdet_cli.training.models import load_detector, weights_of
+
+
+def export(run: Run, output: Path) -> None:
+    backbone = load_detector(run).backbone
+    description = {
+        "name": backbone.name,
+        "mean": backbone.mean.flatten().tolist(),
+        "std": backbone.std.flatten().tolist(),
+    }
+    write_file(output, save(weights_of(backbone.net), {DESCRIPTION_KEY: json.dumps(description)}))
