@@ -26,6 +26,9 @@ COMMANDS = {
     "info": "Say what a file or run holds, and check it",
     "export": "Hand a run's weights to other tools",
     "probe": "Measure a run's backbone with a linear classifier",
+    "tabulate": "Put several scores of `evaluate --json` in a table and a plot",
+    "list": "Print the paths of the images that a command would read",
+    "sample": "Compose a small labelled data set from bundled photos",
     "recipes": "List the training recipes, or print one",
     "init": "Copy the pipeline's Makefile and SLURM scripts into a folder",
 }
@@ -38,7 +41,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        return getattr(importlib.import_module(f"aptdet_cli.commands.{cmd_name}"), cmd_name)
+        module = importlib.import_module(f"aptdet_cli.commands.{cmd_name}")
+        return next(value for value in vars(module).values() if isinstance(value, click.Command))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

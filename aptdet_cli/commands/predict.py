@@ -46,7 +46,7 @@ def predict(
       aptdet predict tuned val.json --results -o results.json
     """
     from aptdet_cli.formats.box_files import write_boxes
-    from aptdet_cli.formats.coco_writing import write_coco_results
+    from aptdet_cli.formats.coco.writing import write_coco_results
     from aptdet_cli.formats.origin import made_by
     from aptdet_cli.formats.output import check_output
     from aptdet_cli.formats.runs import open_finished_run

@@ -15,6 +15,9 @@ from aptdet_cli.commands import options
 @click.option(
     "--init", type=options.PATH, metavar="RUN", help="Start from this run's architecture and weights."
 )
+@click.option(
+    "--model-of", metavar="RECIPE", help="Take the architecture from this recipe, as a baseline does."
+)
 @click.option("--epochs", type=click.FloatRange(0, min_open=True), metavar="N", help="Train for N epochs.")
 @click.option("--steps", type=click.IntRange(1), metavar="N", help="Train for N steps.")
 @click.option("--class-agnostic", is_flag=True, help="Treat all boxes as one class.")
@@ -38,6 +41,7 @@ def train(
     backbone: str | None,
     weights: str | None,
     init: Path | None,
+    model_of: str | None,
     epochs: float | None,
     steps: int | None,
     class_agnostic: bool,
@@ -70,6 +74,8 @@ def train(
     """
     if epochs and steps:
         raise click.UsageError("give --epochs or --steps, not both")
+    if init and model_of:
+        raise click.UsageError("give --init or --model-of, not both")
     from aptdet_cli.formats.runs import open_finished_run
     from aptdet_cli.training.labels import read_labels
 
@@ -77,12 +83,15 @@ def train(
     labels = read_labels(boxes, images_dir, class_agnostic)
     validation = read_labels(val, val_images, class_agnostic) if val else None
 
+    from aptdet_cli.recipes import load_recipe
     from aptdet_cli.training.job import train_run
+    from aptdet_cli.training.models import recipe_of
     from aptdet_cli.training.planning import choose_recipe, plan_run, shorthand_overrides
     from aptdet_cli.training.ranks import join_ranks
 
     changes = [*overrides, *shorthand_overrides(backbone, weights, epochs, steps)]
-    chosen = choose_recipe(recipe, detector, start, changes, labels)
+    like = recipe_of(start) if start else load_recipe(model_of) if model_of else None
+    chosen = choose_recipe(recipe, detector, like, changes, labels)
     run = plan_run(output, chosen, labels, boxes, start, validation, seed)
     with join_ranks(device) as ranks:
         train_run(

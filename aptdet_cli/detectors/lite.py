@@ -20,12 +20,12 @@ from torchvision.ops import batched_nms, box_area, generalized_box_iou_loss, nms
 
 from aptdet_cli.detectors.backbones import Backbone
 from aptdet_cli.detectors.interface import Batch, Detections, Detector
-from aptdet_cli.detectors.lite_points import Points, PointPyramid, assign_points, inside
+from aptdet_cli.detectors.lite_points import PointPyramid, Points, assign_points, inside
 
-CANDIDATES = 1000
+CANDIDATES = 800
 SECOND_LOOKS = 96  # boxes an image in training
 POINTS_PER_BOX = 6  # about so many points learn each box; a constant keeps the loss equal on any ranks
-EDGE_GRID, CLASS_GRID = 7, 3
+GRID = 7
 JITTER = 0.1  # of a box's size. First boxes fit the training images too well to teach corrections
 OVERLAP = 0.6
 
@@ -34,6 +34,7 @@ OVERLAP = 0.6
 class LiteOptions:
     width: int = 96
     layers: tuple[int, ...] = ()  # of the backbone. By default its last, and one a quarter earlier
+    cues: bool = True
     dropout: float = 0.1  # of the backbone's channels
 
 
@@ -46,10 +47,8 @@ class Lite(Detector):
         self.layers = sorted({layer % depth for layer in options.layers or (-1 - max(1, depth // 4), -1)})
         self.pad_multiple = backbone.strides[self.layers[-1]]
         channels = sum(backbone.channels[layer] for layer in self.layers)
-        self.pyramid = PointPyramid(channels, options.width, backbone.strides[self.layers[0]])
-        self.look = nn.Sequential(
-            nn.Linear(self.pyramid.fine_width * EDGE_GRID**2, 2 * options.width), nn.ReLU()
-        )
+        self.pyramid = PointPyramid(channels, options.width, backbone.strides[self.layers[0]], options.cues)
+        self.look = nn.Sequential(nn.Linear(self.pyramid.fine_width * GRID**2, 2 * options.width), nn.ReLU())
         self.correct = nn.Linear(2 * options.width, 4)
         self.classify = nn.Linear(channels + 2 * options.width, class_count)
         for layer in (self.correct, self.classify):
@@ -125,8 +124,8 @@ class Lite(Detector):
     def _second_look(self, boxes: Tensor, maps: Tensor, fine: Tensor) -> tuple[Tensor, Tensor]:
         """Boxes [B, n, 4] -> corrected boxes [B, n, 4] and class logits [B, n, classes]."""
         stride = self.pyramid.stride
-        seen = self.look(_sample(fine, boxes / (stride / 2), EDGE_GRID, 0.65).transpose(1, 2).flatten(2))
-        content = _sample(maps, boxes / stride, CLASS_GRID, 0.25).mean(dim=3).transpose(1, 2)
+        seen = self.look(_sample(fine, boxes / (stride / 2)))
+        content = _pool(maps, boxes / stride)
         classes = self.classify(torch.cat([layer_norm(content, content.shape[2:]), seen], dim=2))
         return _shift(boxes, 0.2 * self.correct(seen).float()), classes.float()
 
@@ -135,14 +134,24 @@ def _noise(seed: int, *shape: int) -> Tensor:
     return torch.rand(shape, generator=torch.Generator().manual_seed(seed))
 
 
-def _sample(maps: Tensor, boxes: Tensor, side: int, reach: float) -> Tensor:
-    """[B, C, n, side * side] values on a grid that extends `reach` of each box's size from its centre."""
-    steps = torch.linspace(-reach, reach, side, device=boxes.device)
+def _sample(fine: Tensor, boxes: Tensor) -> Tensor:
+    """[B, n, C * GRID * GRID]: values on a grid over each box and a margin around it. Boxes are in cells."""
+    steps = torch.linspace(-0.65, 0.65, GRID, device=boxes.device)
     grid = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=2).view(-1, 2)
     low, high = boxes[:, :, None, :2], boxes[:, :, None, 2:]
     x, y = ((low + high) / 2 + grid * (high - low)).unbind(dim=3)
-    places = torch.stack([x / maps.shape[3], y / maps.shape[2]], dim=3) * 2 - 1
-    return grid_sample(maps.float(), places, align_corners=False)
+    places = torch.stack([x / fine.shape[3], y / fine.shape[2]], dim=3) * 2 - 1
+    return grid_sample(fine.float(), places, align_corners=False).transpose(1, 2).flatten(2)
+
+
+def _pool(maps: Tensor, boxes: Tensor) -> Tensor:
+    """[B, n, C]: the mean of the maps under a bell on each box's middle. Boxes are in cells."""
+    centre, size = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
+    bells = []
+    for axis, cells in enumerate((maps.shape[3], maps.shape[2])):
+        distance = torch.arange(cells, device=boxes.device) + 0.5 - centre[..., axis, None]
+        bells.append((-((distance / (0.3 * size[..., axis, None]).clamp(min=0.5)) ** 2)).softmax(dim=2))
+    return (bells[1][..., None] * bells[0][..., None, :]).flatten(2) @ maps.flatten(2).transpose(1, 2)
 
 
 def _shift(boxes: Tensor, shares: Tensor) -> Tensor:

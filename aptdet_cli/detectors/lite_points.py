@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, normalize
 from torchvision.ops import box_area
 
 LEVELS = 4  # from half the backbone's stride to four times it
 BOX_STRIDES = 5.0  # the size of box that suits a level, in its strides
 PRIOR_LOGIT = -4.0
+DIRECTIONS = [(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y]
+NEIGHBOURS = [(x * reach, y * reach) for x, y in DIRECTIONS for reach in (1, 2, 3, 5, 8)]
 
 
 @dataclass
@@ -26,10 +28,11 @@ def _layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Se
 
 
 class PointPyramid(nn.Module):
-    def __init__(self, channels: int, width: int, stride: int) -> None:
+    def __init__(self, channels: int, width: int, stride: int, cues: bool) -> None:
         super().__init__()
         self.stride, self.fine_width = stride, width // 2
         self.project = _layer(channels, width, 1)
+        self.relate = _layer(len(NEIGHBOURS), width, 1) if cues else None
         self.context = _layer(width, width)
         self.down = nn.ModuleList(_layer(width, width, stride=2) for _ in range(LEVELS - 2))
         self.mix = nn.ModuleList(_layer(width, width) for _ in range(LEVELS - 2))
@@ -49,10 +52,13 @@ class PointPyramid(nn.Module):
             assert layer.bias is not None
             nn.init.normal_(layer.weight, std=0.01)
             layer.bias.data.copy_(torch.tensor([PRIOR_LOGIT, 0, 0, 0, 0]))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, maps: Tensor, pixels: Tensor) -> tuple[Points, Tensor]:
         """Maps [B, C, h, w] and their pixels -> the points, and the finest level [B, width / 2, 2h, 2w]."""
         base = self.project(maps)
+        if self.relate:
+            base = base + self.relate(_likeness(maps.detach()))
         levels = [base + self.context(base)]
         for down, mix in zip(self.down, self.mix, strict=True):
             coarser = down(levels[-1])
@@ -71,6 +77,22 @@ class PointPyramid(nn.Module):
         reach = flat[..., 1:].clamp(-4, 4).exp() * strides * BOX_STRIDES / 2
         boxes = torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=2)
         return Points(centres, strides[:, 0], flat[..., 0], boxes), fine
+
+
+def _likeness(maps: Tensor) -> Tensor:
+    """[B, neighbours, h, w]: each cell's cosine with cells around it.
+
+    These show an object's extent whatever the object is, so they carry over to unseen kinds.
+    """
+    height, width = maps.shape[2:]
+    cells = normalize(maps[:, ::4].flatten(2).transpose(1, 2), dim=2)  # a quarter of the channels is enough
+    offsets = torch.tensor(NEIGHBOURS, device=maps.device)
+    x = torch.arange(width, device=maps.device)[None, :, None] + offsets[:, 0]
+    y = torch.arange(height, device=maps.device)[:, None, None] + offsets[:, 1]
+    within = (x >= 0) & (x < width) & (y >= 0) & (y < height)  # [h, w, neighbours]
+    index = ((y * width + x) * within).flatten(0, 1).expand(maps.shape[0], -1, -1)
+    cosines = (cells @ cells.transpose(1, 2)).gather(2, index).unflatten(1, (height, width))
+    return (cosines * within).permute(0, 3, 1, 2)
 
 
 def _doubled(coarse: Tensor, like: Tensor) -> Tensor:

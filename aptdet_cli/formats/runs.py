@@ -117,9 +117,9 @@ def write_metrics(run: Run, records: list[dict[str, Any]]) -> None:
 def claim_run(run: Run, move_outdated: bool) -> Iterator[None]:
     """Hold the run's folder for this process alone. It may be new, or hold this same run."""
     folder = run.folder
-    if folder.exists() and not (folder / CARD).exists() and not (folder / LOCK).exists():
-        if not folder.is_dir() or any(folder.iterdir()):
-            raise UserError(f"{folder}: it holds something that is not a run; choose another -o")
+    ours = (folder / CARD).exists() or (folder / LOCK).exists()
+    if not ours and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise UserError(f"{folder}: it holds something that is not a run; choose another -o")
     with _locked(folder):
         there = open_run(folder).identity if (folder / CARD).exists() else None
         if there is None:

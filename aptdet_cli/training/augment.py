@@ -81,7 +81,7 @@ def _stride(photo: Photo | Sample) -> int:
 def _blank(like: Source, width: int, height: int) -> Sample:
     maps, stride = like.photo.maps, _stride(like.photo)
     if maps is not None:
-        maps = torch.zeros(height // stride, width // stride, len(maps)).permute(2, 0, 1)
+        maps = maps.new_zeros(height // stride, width // stride, len(maps)).permute(2, 0, 1)
     masks = None if like.mask is None else torch.zeros(0, height, width, dtype=torch.bool)
     pixels = torch.full((height, width, 3), GREY, dtype=torch.uint8).permute(2, 0, 1)
     return Sample(pixels, maps, like.boxes[:0], like.labels[:0], like.crowd[:0], masks)
@@ -109,14 +109,15 @@ def _place(
 
     def copy(plane: Tensor, canvas: Tensor, stride: int) -> None:
         shape = (height // stride, width // stride)
-        plane = interpolate(plane[None], shape, mode="bilinear", antialias=stride == 1)[0]
+        batch = plane.permute(1, 2, 0)[None].permute(0, 3, 1, 2)  # torch's fast path wants these strides
+        plane = interpolate(batch, shape, mode="bilinear", antialias=stride == 1)[0]
         w, h = shown_width // stride, shown_height // stride
         cut = plane.narrow(1, top // stride, h).narrow(2, left // stride, w)
         canvas.narrow(1, y // stride, h).narrow(2, x // stride, w).copy_(cut.flip(2) if flip else cut)
 
     copy(source.photo.pixels, sample.pixels, 1)
     if source.photo.maps is not None and sample.maps is not None:
-        copy(source.photo.maps.float(), sample.maps, _stride(sample))
+        copy(source.photo.maps, sample.maps, _stride(sample))
 
     whole = source.boxes * torch.tensor([width, height] * 2) - torch.tensor([left, top] * 2)
     boxes = whole.clamp(min=0).minimum(torch.tensor([shown_width, shown_height] * 2))

@@ -134,11 +134,14 @@ def to_device(batch: Batch, device: torch.device) -> Batch:
 
 def load_ahead(dataset: Dataset, keys: Iterable, device: torch.device, cores: int = 0) -> Generator:
     """`dataset[key]` for each key, prepared by workers where there are cores to spare. Close it after use."""
-    cores = cores or usable_cores()
-    workers = cores // 4 if device.type == "cpu" else min(max(cores - 1, 1), 16)
+    workers = count_workers(device, cores or usable_cores())
     yield from DataLoader(
         dataset, None, sampler=keys, num_workers=workers, collate_fn=_as_is, worker_init_fn=_ignore_stops
     )
+
+
+def count_workers(device: torch.device, cores: int) -> int:
+    return cores // 4 if device.type == "cpu" else min(max(cores - 1, 1), 16)
 
 
 def _as_is(item: object) -> object:

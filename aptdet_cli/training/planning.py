@@ -14,6 +14,7 @@ from aptdet_cli.formats.runs import Run, digest_of, file_digest
 from aptdet_cli.recipes import DEFAULT_DETECTOR, default_recipe, load_recipe, override
 from aptdet_cli.recipes.schema import Recipe
 from aptdet_cli.training.models import recipe_of, with_all_options
+from aptdet_cli.training.stepping import count_steps
 
 
 def shorthand_overrides(
@@ -34,34 +35,30 @@ def shorthand_overrides(
 
 
 def choose_recipe(
-    name: str | None, detector: str | None, init: Run | None, overrides: list[str], labels: Boxes
+    name: str | None, detector: str | None, like: Recipe | None, overrides: list[str], labels: Boxes
 ) -> Recipe:
-    """The named recipe or the detector's default; then the architecture of `init`; then the overrides."""
-    start = recipe_of(init) if init else None
-    if init and start and detector not in (None, start.model.detector):
-        raise UserError(f"{init.folder}: this is a {start.model.detector}; drop --detector or --init")
-    detector = start.model.detector if start else detector
+    """The named recipe or the detector's default; with the model of `like`, if given; then the overrides."""
+    if like and detector not in (None, like.model.detector):
+        raise UserError(f"--detector {detector}: the model to start from is {like.model.detector}; drop one")
+    detector = like.model.detector if like else detector
     real_labels = labels.classes.clustering is None and labels.scores is None
     source = name or default_recipe(detector or DEFAULT_DETECTOR, real_labels)
     recipe = load_recipe(source)
-    if start:
-        recipe = replace(recipe, model=start.model)
-        if name is None:  # a default recipe goes on at the scale that the weights know
-            sides = {"short_side": start.input.short_side, "long_side": start.input.long_side}
-            crop = recipe.augment.crop * start.input.short_side // recipe.input.short_side
-            recipe = replace(recipe, input=replace(recipe.input, **sides))
-            recipe = replace(recipe, augment=replace(recipe.augment, crop=crop))
+    if like:
+        recipe = replace(recipe if name else _at_scale_of(like, recipe), model=like.model)
     elif detector and detector != recipe.model.detector:
         recipe = replace(recipe, model=load_recipe(default_recipe(detector, real_labels)).model)
     recipe = override(asdict(recipe), overrides, source)
-    recipe = replace(recipe, model=with_all_options(recipe.model))
-    if init and start and recipe.model != with_all_options(start.model):
-        raise UserError(
-            f"{init.folder}: --init decides the model; drop --backbone, --weights and --set model.*"
-        )
     if not (recipe.schedule.steps or recipe.schedule.epochs or recipe.schedule.min_steps):
         raise UserError(f"{source}: the schedule has no length; give --epochs or --steps")
-    return recipe
+    return replace(recipe, model=with_all_options(recipe.model))
+
+
+def _at_scale_of(like: Recipe, recipe: Recipe) -> Recipe:
+    """A default recipe goes on at the image size that the starting weights know."""
+    sizes = replace(recipe.input, short_side=like.input.short_side, long_side=like.input.long_side)
+    crop = recipe.augment.crop * sizes.short_side // recipe.input.short_side
+    return replace(recipe, input=sizes, augment=replace(recipe.augment, crop=crop))
 
 
 def plan_run(
@@ -75,6 +72,10 @@ def plan_run(
 ) -> Run:
     weights = recipe.model.weights
     if init:
+        if recipe.model != with_all_options(recipe_of(init).model):
+            raise UserError(
+                f"{init.folder}: --init decides the model; drop --backbone, --weights and --set model.*"
+            )
         weights = str(init.digest)
     elif weights not in ("hub", "none"):
         weights = file_digest(Path(weights))
@@ -85,7 +86,8 @@ def plan_run(
         "validation labels": _digest_of_labels(validation) if validation else "none",
         "seed": str(seed),
     }
-    origin = made_by("train", seed=seed, images=len(labels.images), boxes=len(labels))
+    origin = made_by("train", seed=seed)
+    origin |= {"steps": count_steps(recipe.schedule, len(labels.images)), "images": len(labels.images)}
     origin |= {"labels": source and str(source.resolve()), "init": init and str(init.folder.resolve())}
     return Run(folder, asdict(recipe), labels.classes, identity, origin)
 
