@@ -56,7 +56,7 @@ def pages() -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    folder = Path(__file__).parent
+    folder = Path(__file__).parent / "man1"
     if "--check" not in sys.argv:
         for name, text in pages().items():
             (folder / name).write_text(text)

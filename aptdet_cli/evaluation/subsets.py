@@ -31,9 +31,8 @@ def choose_classes(classes: Classes, text: str) -> np.ndarray:
 def only_classes(boxes: Boxes, chosen: np.ndarray) -> Boxes:
     """Every image, with only the chosen classes, which keep their ids."""
     boxes = boxes.keep(np.isin(boxes.labels, chosen))
-    ids, names = (
-        tuple(column[label] for label in chosen) for column in (boxes.classes.ids, boxes.classes.names)
-    )
+    ids = tuple(boxes.classes.ids[label] for label in chosen)
+    names = tuple(boxes.classes.names[label] for label in chosen)
     labels = np.searchsorted(chosen, boxes.labels).astype(np.int32)
     return replace(boxes, classes=replace(boxes.classes, ids=ids, names=names), labels=labels)
 
@@ -55,7 +54,9 @@ def shots_per_class(boxes: Boxes, shots: int, seed: int) -> tuple[np.ndarray, np
     An object without its box would be learnt as background. So images are taken whole while they fit, and
     boxes are left out only where no whole image can complete a class.
     """
-    real = (boxes.xywh[:, 2:] > 0).all(axis=1) & (True if boxes.crowd is None else ~boxes.crowd)
+    real = boxes.xywh[:, 2:].min(axis=1) > 0
+    if boxes.crowd is not None:
+        real &= ~boxes.crowd
     available = np.bincount(boxes.labels[real], minlength=len(boxes.classes))
     if len(rare := np.flatnonzero((available > 0) & (available < shots))):
         names = ", ".join(boxes.classes.names[label] for label in rare[:5])

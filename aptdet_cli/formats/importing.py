@@ -18,7 +18,7 @@ def import_boxes(source: Path, images_dir: Path | None = None, split: str | None
     if source.is_dir() and any(name.lower().endswith(".xml") for name in files_under(source)):
         boxes = read_voc(source, images_dir, split)
     elif source.is_dir() or source.suffix in (".yaml", ".yml"):
-        boxes = read_yolo(source, split)
+        boxes = read_yolo(source, images_dir, split)
     elif split:
         raise UserError(f"{source}: a boxes file has no splits; leave out --split")
     else:

@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 def files_under(root: Path) -> list[str]:
     """Every file that is not hidden, as sorted names from `root`. A linked folder is entered once."""
     names, entered = [], set()
-    folders, links = [""], []
+    folders = [""]
+    links: list[str] = []
     while folders or links:
         folder = folders.pop() if folders else links.pop(0)  # links last, so that real names win
         real = (root / folder).resolve()
@@ -38,6 +39,8 @@ def files_under(root: Path) -> list[str]:
                     continue
                 if entry.is_dir():
                     (links if entry.is_symlink() else folders).append(f"{folder}{entry.name}/")
+                elif entry.is_symlink() and "." not in entry.name and not entry.is_file():
+                    log.warning("%s: the link leads nowhere; is its disk mounted?", entry.path)
                 else:
                     names.append(folder + entry.name)
     return sorted(names)
@@ -114,7 +117,7 @@ def with_true_sizes(images: ImageSet, chosen: np.ndarray | None = None) -> Image
     """Unknown sizes filled in from the images that can be read. A stated size that is wrong is refused."""
     chosen = np.arange(len(images)) if chosen is None else chosen
     sizes = images.sizes.copy()
-    for image in chosen:
+    for image in chosen.tolist():
         with contextlib.suppress(BrokenImage):
             sizes[image] = image_size(images.path(image))
     if len(wrong := np.flatnonzero(((images.sizes > 0) & (images.sizes != sizes)).any(axis=1))):

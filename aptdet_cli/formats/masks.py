@@ -38,7 +38,7 @@ def _resized(mask: np.ndarray, width: int, height: int) -> dict[str, Any]:
     grid_height, grid_width = mask.shape
     rows = (2 * np.arange(height) + 1) * grid_height // (2 * height)  # the grid cell of each pixel
     columns = (2 * np.arange(width) + 1) * grid_width // (2 * width)
-    used = np.flatnonzero(mask.any(axis=0)[columns])
+    used = np.flatnonzero(mask.max(axis=0)[columns])
     x, grid_y = np.nonzero(np.diff(mask.T[columns[used]], axis=1, prepend=False, append=False))
     ends, repeats = np.unique(used[x] * height + np.searchsorted(rows, grid_y), return_counts=True)
     ends = ends[(repeats % 2 == 1) & (ends < width * height)]  # two ends in one place cancel
@@ -65,11 +65,13 @@ def read_segmentation(
             return counts.encode("ascii"), grid_width, grid_height
         return rle.frPyObjects(segmentation, grid_height, grid_width)["counts"], grid_width, grid_height
     polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
-    polygons = [points for points in polygons if len(points) >= 6]
+    polygons = [np.array(points, float) for points in polygons if len(points) >= 6]
     if not (polygons and width and height):
         return b"", 0, 0
-    if max(max(max(points), -min(points)) for points in polygons) > 10 * max(width, height):
-        raise ValueError("its polygon lies far outside the image")  # drawing it could take gigabytes
+    if not all((np.abs(points) < 10 * max(width, height)).all() for points in polygons):
+        raise ValueError(
+            "a point of its polygon is no number, or far outside"
+        )  # drawing could take gigabytes
     return rle.merge(rle.frPyObjects(polygons, height, width))["counts"], width, height
 
 

@@ -20,14 +20,14 @@ NAME_FILES = ("*.yaml", "*.yml", "classes.txt", "labels/classes.txt", "labels/*/
 log = logging.getLogger(__name__)
 
 
-def read_yolo(source: Path, split: str | None = None) -> Boxes:
+def read_yolo(source: Path, images_dir: Path | None = None, split: str | None = None) -> Boxes:
     """A folder, or the data.yaml in one. Labels lie in `labels` as images do in `images`, or beside them."""
-    folder = (source if source.is_dir() else source.parent).resolve()
-    classes = _read_classes(source if source.is_file() else _names_file(folder))
+    classes = _read_classes(_names_file(source.resolve()) if source.is_dir() else source)
+    folder = (images_dir or (source if source.is_dir() else source.parent)).resolve()
     pictures = _of_split(readable_images(files_under(folder), source), split, source)
     if not any(_label_file(folder / name) for name in pictures):
         raise UserError(
-            f"{source}: no image has a label file; give the folder that holds images/ and labels/"
+            f"{source}: no image has a label file; give the folder of images/ and labels/ as --images"
         )
     sizes, skips = {}, Skips(len(pictures))
     for name in pictures:

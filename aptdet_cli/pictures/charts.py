@@ -41,7 +41,7 @@ def line_chart(
     """With `steps`, each series is a histogram: x holds the edges of its bins."""
     legend = [(name, COLOURS[number % len(COLOURS)]) for number, (name, _, _) in enumerate(series)]
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(4.8, 2.6), layout="constrained")
+        figure = Figure(figsize=(6.4, 3), layout="constrained")
         axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
         for (_, x, y), (_, colour) in zip(series, legend, strict=True):
             if steps:

@@ -13,7 +13,7 @@ from aptdet_cli.formats.boxes import Boxes
 from aptdet_cli.formats.images import image_size, open_image
 from aptdet_cli.formats.masks import decode_mask
 
-MASK_OPACITY = 105  # of 255
+MASK_OPACITY = 95  # of 255
 GAP = 8  # pixels between the boxes and the truth
 LONGEST_NAME = 80
 
@@ -58,7 +58,11 @@ def mask_layer(boxes: Boxes, size: tuple[int, int]) -> Image.Image:
     for row in np.argsort(-boxes.xywh[:, 2:].prod(axis=1)):
         if boxes.masks and (mask := decode_mask(boxes.masks, row)) is not None:
             shape = Image.fromarray(mask).resize(size, Image.Resampling.NEAREST)
-            layer.paste((*colour(boxes, row), MASK_OPACITY), mask=shape)
+            # A mask that covers most of the picture is fainter, or it would hide it.
+            layer.paste((*colour(boxes, row), round(MASK_OPACITY * (1 - 0.8 * mask.mean()))), mask=shape)
+            rim = np.array(shape)
+            rim[1:-1, 1:-1] &= ~(rim[:-2, 1:-1] & rim[2:, 1:-1] & rim[1:-1, :-2] & rim[1:-1, 2:])
+            layer.paste((255, 255, 255, 170), mask=Image.fromarray(rim))  # tells masks of one class apart
     return layer
 
 

@@ -77,7 +77,7 @@ def _document(stream: BinaryIO, source: object) -> Iterator[_Document]:
         except (ijson.JSONError, UnicodeError) as error:
             cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
             raise UserError(
-                f"{source}: cut short, or not valid JSON in UTF-8 ({cause.splitlines()[0]}); write it again"
+                f"{source}: cut short, or not valid JSON ({cause.splitlines()[0]}); write it again"
             ) from error
 
 
