@@ -18,13 +18,14 @@ import click
 import torch
 
 from aptdet_cli.detectors.interface import Batch
+from aptdet_cli.detectors.precision import mixed_precision
 from aptdet_cli.formats.boxes import Boxes
 from aptdet_cli.hardware import choose_device, usable_cores
 from aptdet_cli.recipes import load_recipe
 from aptdet_cli.recipes.schema import Recipe
 from aptdet_cli.training.data import Samples, load_ahead, to_device
 from aptdet_cli.training.labels import read_labels
-from aptdet_cli.training.models import build_detector, mixed_precision
+from aptdet_cli.training.models import build_detector
 from aptdet_cli.training.photos import Photos
 from aptdet_cli.training.ranks import Ranks
 from aptdet_cli.training.stepping import Stepper

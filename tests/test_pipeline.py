@@ -22,7 +22,9 @@ SETTINGS = {
 
 def make(folder, *words, status=0, **changes):
     settings = [f"{name}={value}" for name, value in (SETTINGS | changes).items()]
-    done = subprocess.run(["make", "-f", MAKEFILE, *words, *settings], cwd=folder, text=True, capture_output=True)
+    done = subprocess.run(
+        ["make", "-f", MAKEFILE, *words, *settings], cwd=folder, text=True, capture_output=True
+    )
     assert done.returncode == status, done.stderr
     return done
 
@@ -77,7 +79,11 @@ def test_compare_scores_final_weights_from_every_start(built):
 
 @pytest.mark.parametrize(
     ("changes", "complaint"),
-    [({"IMAGES": "nowhere"}, "nowhere"), ({"RECIPE": "nothing"}, "no such recipe"), ({"OUT": "a b"}, "spaces")],
+    [
+        ({"IMAGES": "nowhere"}, "nowhere"),
+        ({"RECIPE": "nothing"}, "no such recipe"),
+        ({"OUT": "a b"}, "spaces"),
+    ],
 )
 def test_a_mistake_stops_make_before_any_work(built, changes, complaint):
     done = make(built[0], "stage2", status=2, **changes)

@@ -44,7 +44,9 @@ def test_wrong_usage_is_one_line_and_status_2():
 
 def test_the_shell_completes_commands():
     asked = {"_APTDET_COMPLETE": "bash_complete", "COMP_WORDS": "aptdet fea", "COMP_CWORD": "1"}
-    assert b"featurize" in subprocess.check_output([sys.executable, "-m", "aptdet_cli"], env=os.environ | asked)
+    assert b"featurize" in subprocess.check_output(
+        [sys.executable, "-m", "aptdet_cli"], env=os.environ | asked
+    )
 
 
 def test_the_man_pages_match_the_commands():

@@ -33,6 +33,11 @@ class Backbone(nn.Module):
         for statistic in ("mean", "std"):  # saved with the weights, as a name alone does not settle them
             self.register_buffer(statistic, torch.tensor(self.net.pretrained_cfg[statistic]).view(3, 1, 1))
 
+    def usual_layers(self) -> list[int]:
+        """The last layer and one before it. A ViT's neighbouring blocks are too alike, so one is skipped."""
+        last = len(self.strides) - 1
+        return [max(0, last - (2 if len(set(self.strides)) == 1 else 1)), last]
+
     def normalise(self, pixels: Tensor) -> Tensor:
         return (pixels - self.mean) / self.std
 

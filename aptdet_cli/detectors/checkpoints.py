@@ -63,7 +63,7 @@ def load_checkpoint(net: nn.Module, name: str, file: Path) -> None:
     ]
     if found:
         raise UserError(
-            f"{file}: its keys do not fit {name}: {', '.join(found)}; name the timm model that it was made for"
+            f"{file}: its keys do not fit {name}: {', '.join(found)}; name the timm model it was made for"
         )
     net.load_state_dict(weights, strict=False)
 
@@ -94,9 +94,12 @@ def _read(file: Path) -> dict[str, Any]:
     try:
         if _is_safetensors(file):
             return safetensors.torch.load_file(file)
-        with torch.serialization.safe_globals(STAND_INS), warnings.catch_warnings(action="ignore"):
-            with file.open("rb") as stream:  # given a path, torch goes by its suffix
-                saved = torch.load(stream, map_location="cpu", weights_only=True)
+        with (
+            torch.serialization.safe_globals(STAND_INS),
+            warnings.catch_warnings(action="ignore"),
+            file.open("rb") as stream,  # given a path, torch goes by its suffix
+        ):
+            saved = torch.load(stream, map_location="cpu", weights_only=True)
     except (UserError, MemoryError):
         raise
     except Exception as error:  # a damaged pickle raises almost anything

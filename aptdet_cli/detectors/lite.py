@@ -21,6 +21,7 @@ from torchvision.ops import batched_nms, box_area, generalized_box_iou_loss, nms
 from aptdet_cli.detectors.backbones import Backbone
 from aptdet_cli.detectors.interface import Batch, Detections, Detector
 from aptdet_cli.detectors.lite_points import PointPyramid, Points, assign_points, inside
+from aptdet_cli.detectors.precision import frozen_precision
 
 CANDIDATES = 800
 SECOND_LOOKS = 96  # boxes an image in training
@@ -33,7 +34,7 @@ OVERLAP = 0.6
 @dataclass(frozen=True)
 class LiteOptions:
     width: int = 96
-    layers: tuple[int, ...] = ()  # of the backbone. By default its last, and one a quarter earlier
+    layers: tuple[int, ...] = ()  # of the backbone. By default those that `featurize` takes
     cues: bool = True
     dropout: float = 0.1  # of the backbone's channels
 
@@ -44,7 +45,7 @@ class Lite(Detector):
     def __init__(self, backbone: Backbone, class_count: int, options: LiteOptions) -> None:
         super().__init__(backbone, class_count, options)
         depth = len(backbone.strides)
-        self.layers = sorted({layer % depth for layer in options.layers or (-1 - max(1, depth // 4), -1)})
+        self.layers = sorted({layer % depth for layer in options.layers or backbone.usual_layers()})
         self.pad_multiple = backbone.strides[self.layers[-1]]
         channels = sum(backbone.channels[layer] for layer in self.layers)
         self.pyramid = PointPyramid(channels, options.width, backbone.strides[self.layers[0]], options.cues)
@@ -59,8 +60,12 @@ class Lite(Detector):
         return ["classify"]
 
     def storable_maps(self, pixels: Tensor) -> Tensor:
+        with frozen_precision(pixels.device):
+            return self._backbone_maps(pixels).half()
+
+    def _backbone_maps(self, pixels: Tensor) -> Tensor:
         first, *rest = self.backbone(pixels, self.layers)
-        return torch.cat([first, *(interpolate(other, first.shape[2:]) for other in rest)], dim=1).half()
+        return torch.cat([first, *(interpolate(other, first.shape[2:]) for other in rest)], dim=1)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         maps = self._maps(batch)
@@ -108,7 +113,7 @@ class Lite(Detector):
 
     def candidates(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Boxes [B, K, 4] and scores [B, K, classes] before NMS, for export."""
-        return self._candidates(self.storable_maps(pixels).float(), pixels, 0)
+        return self._candidates(self._backbone_maps(pixels), pixels, 0)
 
     def _candidates(self, maps: Tensor, pixels: Tensor, at_least: int) -> tuple[Tensor, Tensor]:
         points, fine = self.pyramid(maps, pixels)
@@ -119,6 +124,8 @@ class Lite(Detector):
         return boxes, logits.sigmoid()[..., None] * classes.softmax(dim=2)
 
     def _maps(self, batch: Batch) -> Tensor:
+        if self.backbone.training:
+            return self._backbone_maps(batch.pixels).float()
         return (self.storable_maps(batch.pixels) if batch.maps is None else batch.maps).float()
 
     def _second_look(self, boxes: Tensor, maps: Tensor, fine: Tensor) -> tuple[Tensor, Tensor]:

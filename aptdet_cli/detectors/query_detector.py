@@ -15,6 +15,7 @@ from torchvision.ops import box_convert
 from aptdet_cli.detectors.backbones import Backbone
 from aptdet_cli.detectors.box_tools import best_detections
 from aptdet_cli.detectors.interface import Batch, Detections, Detector, Target
+from aptdet_cli.detectors.precision import mixed_precision
 from aptdet_cli.detectors.set_losses import match_queries, set_losses
 from aptdet_cli.formats.errors import UserError
 
@@ -44,17 +45,17 @@ class QueryDetector(Detector):
 
     @abstractmethod
     def predictions(self, maps: list[Tensor], pixels: Tensor, valid: Tensor) -> list[Prediction]:
-        """Every set of queries that learns; the last is the answer. `valid` is [B, H, W], false on padding."""
+        """Each set of queries that learns; the last is the answer. `valid` is [B, H, W], false on padding."""
 
     def storable_maps(self, pixels: Tensor) -> Tensor | None:
         if len(set(self.backbone.strides)) > 1:
             return None
-        return torch.cat(self.backbone(pixels, self.layers), dim=1).half()
+        with mixed_precision(pixels.device):
+            return torch.cat(self.backbone(pixels, self.layers), dim=1).half()
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        if (
-            self.pretrained
-        ):  # two images a device would spoil the statistics; from scratch they must be learnt
+        # Two images a device would spoil the statistics. From scratch, they must be learnt.
+        if self.pretrained:
             for module in self.backbone.modules():
                 if isinstance(module, nn.BatchNorm2d | nn.SyncBatchNorm):
                     module.eval()
@@ -79,10 +80,13 @@ class QueryDetector(Detector):
         valid = torch.zeros_like(batch.pixels[:, 0], dtype=torch.bool)
         for image, (height, width) in enumerate(batch.sizes):
             valid[image, :height, :width] = True
-        if batch.maps is None:
+        stored = batch.maps
+        if stored is None and not self.backbone.training:  # rounded alike, so that a cache changes nothing
+            stored = self.storable_maps(batch.pixels)
+        if stored is None:
             maps = self.backbone(batch.pixels, self.layers)
         else:
-            maps = list(batch.maps.float().split(self.channels, dim=1))
+            maps = list(stored.float().split(self.channels, dim=1))
         return self.predictions(maps, batch.pixels, valid)
 
 

@@ -16,6 +16,7 @@ from timm.models import VisionTransformer
 from torch import Tensor
 
 from aptdet_cli.detectors.backbones import load_backbone
+from aptdet_cli.detectors.precision import frozen_precision
 from aptdet_cli.discovery import workers
 from aptdet_cli.formats.boxes import ImageSet
 from aptdet_cli.formats.errors import UserError
@@ -40,7 +41,6 @@ class Encoder:
         self.device, self.weights = device, _identity(weights, seed)
         self.layers = self._checked(layers)
         self.stride = self.backbone.strides[self.layers[-1]]
-        self.precision = torch.float16 if device.type == "cuda" else torch.float32
         self.backbone.to(device)
         self._seen = threading.local()  # several threads run the one network
         net = self.backbone.net
@@ -50,10 +50,7 @@ class Encoder:
             self._projection.register_forward_hook(lambda _, __, qkv: setattr(self._seen, "qkv", qkv))
 
     def _checked(self, layers: list[int] | None) -> list[int]:
-        strides = self.backbone.strides
-        count = len(strides)
-        if layers is None:  # a ViT's neighbouring blocks are too alike; a CNN's stages are not
-            layers = [max(0, count - (3 if len(set(strides)) == 1 else 2)), count - 1]
+        layers, count = layers or self.backbone.usual_layers(), len(self.backbone.strides)
         if max(layers) >= count:
             raise UserError(f"{self.backbone.name}: has layers 0 to {count - 1}; give --layers among them")
         return sorted(set(layers))
@@ -66,7 +63,7 @@ class Encoder:
 
     def maps(self, pixels: Tensor) -> list[Tensor]:
         """[B, H, W, 3] uint8 -> [B, h, w, C] float16 for each map."""
-        with torch.autocast(self.device.type, self.precision, enabled=self.precision != torch.float32):
+        with frozen_precision(self.device):
             outputs = self.backbone(pixels.permute(0, 3, 1, 2).contiguous() / 255, self.layers)
         maps = [output.permute(0, 2, 3, 1) for output in outputs]
         if self._projection is not None:

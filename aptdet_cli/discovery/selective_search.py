@@ -40,7 +40,7 @@ def _search(pixels: np.ndarray, seed: int) -> np.ndarray:
         search = cv2.ximgproc.segmentation.createSelectiveSearchSegmentation()
     except (ImportError, AttributeError) as error:
         raise UserError(
-            "--method selective-search: needs OpenCV's contrib modules; pip install 'aptdet[selective-search]'"
+            "--method selective-search: needs OpenCV contrib; pip install 'aptdet[selective-search]'"
         ) from error
     if (pixels == pixels[0, 0]).all():
         return np.zeros((0, 4))

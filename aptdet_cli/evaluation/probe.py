@@ -13,13 +13,13 @@ from sklearn.preprocessing import StandardScaler
 from torch.utils.data import Dataset
 
 from aptdet_cli.detectors.backbones import Backbone
+from aptdet_cli.detectors.precision import mixed_precision
 from aptdet_cli.formats.boxes import ImageSet
 from aptdet_cli.formats.errors import UserError
 from aptdet_cli.formats.images import BrokenImage, Skips, open_image
 from aptdet_cli.formats.sources import find_images
 from aptdet_cli.progress import progress
 from aptdet_cli.training.data import load_ahead
-from aptdet_cli.training.models import mixed_precision
 
 BATCH = 32
 HELD_OUT_EVERY = 5

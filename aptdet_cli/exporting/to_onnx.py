@@ -18,7 +18,7 @@ from aptdet_cli.formats.errors import UserError
 from aptdet_cli.formats.runs import Run, write_file
 from aptdet_cli.training.models import load_detector
 
-SCORE_TOLERANCE = 0.01  # the maps are rounded to half precision, which amplifies the smallest difference
+SCORE_TOLERANCE = 0.002
 
 
 class _Candidates(nn.Module):

@@ -142,7 +142,7 @@ def _place(
 
 
 def _paste_objects(donor: Sample, sample: Sample, rng: np.random.Generator) -> None:
-    """Lay a few of the donor's objects over the sample: by their masks, or as rectangles if they have none."""
+    """Lay a few of the donor's objects over the sample: by their masks, or else as rectangles."""
     chosen = torch.from_numpy(rng.permutation(np.flatnonzero(~donor.crowd.numpy()))[:MOST_PASTED])
     cover = torch.zeros(sample.pixels.shape[1:], dtype=torch.bool)
     for row in chosen:

@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 from torchvision.ops import clip_boxes_to_image, nms
 
 from aptdet_cli.detectors.interface import Batch, Detections, Detector
+from aptdet_cli.detectors.precision import mixed_precision
 from aptdet_cli.formats.boxes import Boxes, Classes, ImageSet, Masks, Ragged, offsets_of
 from aptdet_cli.formats.images import BrokenImage, Skips
 from aptdet_cli.formats.masks import encode_mask
@@ -21,7 +22,7 @@ from aptdet_cli.formats.shards import take_shard
 from aptdet_cli.hardware import choose_device, usable_cores
 from aptdet_cli.progress import progress
 from aptdet_cli.training.data import load_ahead, to_device
-from aptdet_cli.training.models import load_detector, mixed_precision, recipe_of
+from aptdet_cli.training.models import load_detector, recipe_of
 from aptdet_cli.training.photos import Photo, Photos
 
 GPU_BATCH = 16

@@ -64,10 +64,3 @@ def weights_of(module: torch.nn.Module) -> dict[str, Tensor]:
     """A copy that safetensors accepts: on the CPU, contiguous, and with no shared memory."""
     state = module.state_dict()
     return {name: value.to("cpu", copy=True).contiguous() for name, value in state.items()}
-
-
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """On a GPU: bfloat16 where the card has it, and float16 on older ones."""
-    on_gpu = device.type == "cuda"
-    older = on_gpu and not torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast("cuda" if on_gpu else "cpu", torch.float16 if older else torch.bfloat16, on_gpu)

@@ -19,7 +19,7 @@ from aptdet_cli.formats.images import BrokenImage, load_resized
 from aptdet_cli.formats.runs import digest_of, write_file
 from aptdet_cli.progress import progress
 from aptdet_cli.recipes.schema import Input
-from aptdet_cli.training.models import mixed_precision, weights_of
+from aptdet_cli.training.models import weights_of
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Photos:
         paths = {index: photos._stored_path(index) for index in range(len(self))[share]}
         missing = {index: path for index, path in paths.items() if path and not path.exists()}
         for index, path in progress(missing.items(), len(missing), "backbone passes"):
-            with suppress(BrokenImage), mixed_precision(device):  # named when it is first needed
+            with suppress(BrokenImage):  # named when it is first needed
                 photo = self[index]
                 maps = detector.storable_maps(photo.pixels[None].to(device) / 255)
                 assert maps is not None

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from aptdet_cli.detectors.interface import Batch, Detector
+from aptdet_cli.detectors.precision import mixed_precision
 from aptdet_cli.recipes.schema import Schedule
 from aptdet_cli.training.data import to_device
-from aptdet_cli.training.models import is_within, mixed_precision
+from aptdet_cli.training.models import is_within
 from aptdet_cli.training.ranks import Ranks
 
 
@@ -41,7 +42,7 @@ class Stepper:
             weight.grad = part.as_strided(weight.shape, weight.stride())
 
     def step(self, batches: list[Batch], rate: float) -> dict[str, float] | None:
-        """Learn from this rank's batches. Returns the losses; or None, with nothing changed, if not finite."""
+        """Learn from this rank's batches. Returns the losses, or None, with no change, if not finite."""
         self.detector.train()
         self.detector.backbone.train(not self.schedule.freeze_backbone)
         statistics = [(buffer, buffer.clone()) for buffer in self.detector.buffers()]

@@ -1,0 +1,45 @@
+"""Sixteen-bit arithmetic, on the devices where it is faster."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from torch.overrides import TorchFunctionMode
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """For training. On a GPU: bfloat16 where the card has it, and float16 on older ones."""
+    on_gpu = device.type == "cuda"
+    older = on_gpu and not torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast("cuda" if on_gpu else "cpu", torch.float16 if older else torch.bfloat16, on_gpu)
+
+
+@contextmanager
+def frozen_precision(device: torch.device) -> Iterator[None]:
+    """For a backbone that does not learn: float16 on a GPU, and bfloat16 on a CPU that has it."""
+    cpu = torch.cpu.get_capabilities()
+    if device.type == "cuda":
+        with torch.autocast("cuda", torch.float16):
+            yield
+    elif device.type == "cpu" and cpu.get("avx512_bf16"):
+        with torch.autocast("cpu", torch.bfloat16), nullcontext() if cpu["amx_bf16"] else _HeadByHead():
+            yield
+    else:
+        yield
+
+
+class _HeadByHead(TorchFunctionMode):
+    """Attention as plain products. Without AMX, torch's fused kernel gains nothing from bfloat16."""
+
+    def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        plain = len(args) == 3 and not any(isinstance(value, Tensor) or value for value in kwargs.values())
+        if func is not scaled_dot_product_attention or not plain:
+            return func(*args, **kwargs)
+        queries, keys, values = (part.flatten(0, -3).bfloat16() for part in args)  # [B * heads, n, d]
+        heads = zip(queries * queries.shape[2] ** -0.5, keys.mT.contiguous(), values, strict=True)
+        mixed = [(query @ key).softmax(dim=1) @ value for query, key, value in heads]
+        return torch.stack(mixed).unflatten(0, args[0].shape[:-2])
