@@ -4,6 +4,7 @@ import importlib
 import os
 import signal
 import sys
+import threading
 from typing import NoReturn
 
 import click
@@ -69,9 +70,19 @@ def fail(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
+def _repeat_lost_stop(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that is raised in a finalizer, and h5py spends much time in those."""
+    number = {KeyboardInterrupt: signal.SIGINT, SystemExit: signal.SIGTERM}.get(lost.exc_type)
+    if number is None:
+        sys.__unraisablehook__(lost)
+    else:
+        threading.Timer(0.01, os.kill, (os.getpid(), number)).start()
+
+
 def main() -> None:
     # Unwind on SIGTERM as on Ctrl-C, so that unfinished outputs are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.unraisablehook = _repeat_lost_stop
     try:
         status = aptdet(prog_name="aptdet", standalone_mode=False)
         sys.stdout.flush()

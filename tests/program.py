@@ -24,7 +24,10 @@ def aptdet(*arguments, status=0):
     words = ["aptdet", *map(str, arguments)]
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
     handler = signal.getsignal(signal.SIGTERM)
-    with mock.patch.multiple(sys, argv=words, stdout=out, stderr=err), contextlib.ExitStack() as stack:
+    with (
+        mock.patch.multiple(sys, argv=words, stdout=out, stderr=err, unraisablehook=sys.unraisablehook),
+        contextlib.ExitStack() as stack,
+    ):
         stack.callback(signal.signal, signal.SIGTERM, handler)
         try:
             main()

@@ -1,10 +1,13 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import yaml
 from labelled import coco, photos, save
 from program import aptdet
+
+from aptdet_cli.formats.box_files import read_boxes, write_boxes
 
 VOC = """<annotation><filename>old name.jpg</filename><size><width>{}</width><height>48</height></size>
 <object><name> cat </name><difficult>1</difficult>
@@ -130,3 +133,14 @@ def test_chosen_classes_keep_their_ids(subset):
         {1, 3},
     ]
     assert chosen["categories"] == [{"id": 2, "name": "b"}, {"id": 4, "name": "rare"}]
+
+
+def test_suggestions_cover_the_pseudo_classes(tmp_path):
+    held = [[0, 0, 0], [0, 0, 1], [0, 0], [2], []]  # each image's classes
+    rows = [(image, label, [1, 1, 9, 9]) for image, labels in enumerate(held) for label in labels]
+    real = save(tmp_path / "real.json", coco([f"{n}.jpg" for n in range(5)], rows, "abc"))
+    assert "no pseudo-classes" in aptdet("subset", real, "--suggest", 2, status=1).stderr
+    boxes = read_boxes(real)
+    write_boxes(replace(boxes, classes=replace(boxes.classes, clustering="one")), tmp_path / "pseudo.h5")
+    chosen = json.loads(aptdet("subset", tmp_path / "pseudo.h5", "--suggest", 9).stdout)["images"]
+    assert [image["file_name"] for image in chosen] == ["1.jpg", "0.jpg", "3.jpg", "2.jpg", "4.jpg"]

@@ -21,12 +21,22 @@ TO_FILE = writer(ENDLESS.format("Path('out.h5')"))
 
 def stop_while_writing(command, folder, number, delay):
     before = set(folder.rglob("*.h5"))
-    process = subprocess.Popen(f"exec {command}", shell=True, cwd=folder, stderr=subprocess.PIPE, text=True)
+    process = subprocess.Popen(
+        f"exec {command}",
+        shell=True,
+        cwd=folder,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    )
     while process.poll() is None and not any(p.stat().st_size for p in set(folder.rglob("*.h5")) - before):
         time.sleep(0.01)
     time.sleep(delay)
     process.send_signal(number)
-    return process.communicate()[1].strip(), process.returncode
+    try:
+        return process.communicate(timeout=30)[1].strip(), process.returncode
+    finally:
+        process.kill()
 
 
 def test_kills_leave_the_earlier_result_and_no_pile(tmp_path):
@@ -44,6 +54,12 @@ def test_a_polite_stop_leaves_nothing(tmp_path, number):
     message, status = stop_while_writing(TO_FILE, tmp_path, number, 0.03)
     assert status > 0 and len(message.splitlines()) <= 1
     assert not list(tmp_path.iterdir())
+
+
+def test_a_stop_that_lands_in_a_finalizer_is_not_lost(tmp_path):
+    stop = "__import__('signal').raise_signal(15)"
+    work = f"[type('T', (), dict(__del__=lambda _: {stop}))() and 0, __import__('time').sleep(20)]"
+    assert shell(writer(work), tmp_path).returncode == 128 + signal.SIGTERM
 
 
 def test_what_a_killed_redirect_leaves_is_refused(tmp_path):

@@ -14,6 +14,7 @@ from aptdet_cli.commands import options
     help="Keep this share of the images.",
 )
 @click.option("--shots", type=click.IntRange(1), metavar="K", help="Keep K boxes of each class.")
+@click.option("--suggest", type=click.IntRange(1), metavar="N", help="Keep the N images to label first.")
 @click.option("--classes", metavar="A,B,...", help="Keep only these classes, by name or id.")
 @click.option("--rest", is_flag=True, help="Keep what the same command would leave out.")
 @options.seed
@@ -24,6 +25,7 @@ def subset(
     source: Path | None,
     fraction: float | None,
     shots: int | None,
+    suggest: int | None,
     classes: str | None,
     rest: bool,
     seed: int,
@@ -38,16 +40,20 @@ def subset(
     --shots keeps exactly K boxes of each class, or all of a rarer class, and no crowd box. It prefers images
     whose boxes all fit, since an object without its box is learnt as background.
 
-    --classes drops the other classes and their boxes, and keeps every image. It applies before the other two.
+    --suggest takes pseudo-labels from `aptdet cluster`, and keeps the images that together cover the
+    pseudo-classes best. Labelling those gives a better detector than labelling as many random ones.
 
-    --rest keeps the images that --fraction or --shots leaves out, which makes a split. With --classes alone
-    it keeps the other classes. Image and category ids never change.
+    --classes drops the other classes and their boxes, and keeps every image. It applies before the others.
+
+    --rest keeps the images that the others leave out, which makes a split. With --classes alone it keeps
+    the other classes. Image and category ids never change.
 
     \b
     Examples:
       aptdet subset train.json --fraction 0.05 --seed 1 -o few.json
       aptdet subset train.json --fraction 0.05 --seed 1 --rest -o others.json
       aptdet subset train.json --classes bird,bus,cow --shots 10 -o novel.json
+      aptdet subset stage0.h5 --suggest 20 | aptdet list > to-label.txt
     """
     import logging
     from dataclasses import replace
@@ -55,28 +61,36 @@ def subset(
     import numpy as np
 
     from aptdet_cli.evaluation import subsets
+    from aptdet_cli.evaluation.suggesting import suggest_images
     from aptdet_cli.formats.box_files import read_boxes, write_boxes
     from aptdet_cli.formats.errors import UserError
     from aptdet_cli.formats.origin import made_by
 
-    if (fraction and shots) or not (fraction or shots or classes):
-        raise click.UsageError("give --fraction or --shots, or --classes alone")
+    ways = sum(way is not None for way in (fraction, shots, suggest))
+    if ways > 1 or not (ways or classes):
+        raise click.UsageError("give one of --fraction, --shots and --suggest, or --classes alone")
     whole = boxes = read_boxes(source, images_dir)
     if classes:
         labels = subsets.choose_classes(boxes.classes, classes)
-        if rest and not (fraction or shots):
+        if rest and not ways:
             labels = np.setdiff1d(np.arange(len(boxes.classes)), labels)
         boxes = subsets.only_classes(boxes, labels)
-    if fraction or shots:
+    if ways:
         if fraction:
             images = subsets.fraction_of_images(boxes, fraction, seed)
         elif shots:
             images, wanted = subsets.shots_per_class(boxes, shots, seed)
             boxes = boxes if rest else boxes.keep(wanted)
+        elif suggest:
+            if boxes.classes.clustering is None:
+                raise UserError(f"{source or 'standard input'}: has no pseudo-classes; run `aptdet cluster`")
+            images = suggest_images(boxes, suggest)
         boxes = boxes.take_images(np.setdiff1d(np.arange(len(boxes.images)), images) if rest else images)
     if not (len(boxes.images) and len(boxes.classes)):
         raise UserError(f"{source or 'standard input'}: nothing is left of it; keep more")
-    origin = made_by("subset", fraction=fraction, shots=shots, classes=classes, rest=rest, seed=seed)
+    origin = made_by(
+        "subset", fraction=fraction, shots=shots, suggest=suggest, classes=classes, rest=rest, seed=seed
+    )
     write_boxes(replace(boxes, origin=origin | ({"input": whole.origin} if whole.origin else {})), output)
     logging.getLogger(__name__).info(
         "kept %d of %d images and %d of %d boxes",

@@ -13,7 +13,7 @@ def in_crowd(boxes: Tensor, crowds: Tensor) -> Tensor:
     """[n] whether one crowd covers most of each box, which is when COCO does not count it as a mistake."""
     starts = torch.maximum(boxes[:, None, :2], crowds[None, :, :2])
     ends = torch.minimum(boxes[:, None, 2:], crowds[None, :, 2:])
-    return ((ends - starts).clamp(min=0).prod(2) > box_area(boxes)[:, None] / 2).any(1)
+    return ((ends - starts).clamp(min=0).prod(2) >= box_area(boxes)[:, None] / 2).any(1)
 
 
 def has_mask(masks: Tensor | None, rows: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from torch.nn.functional import (
     interpolate,
     layer_norm,
 )
-from torchvision.ops import batched_nms, box_area, generalized_box_iou_loss, nms
+from torchvision.ops import batched_nms, generalized_box_iou_loss, nms
 
 from aptdet_cli.detectors.backbones import Backbone
 from aptdet_cli.detectors.interface import Batch, Detections, Detector
@@ -28,14 +28,15 @@ SECOND_LOOKS = 96  # boxes an image in training
 POINTS_PER_BOX = 6  # about so many points learn each box; a constant keeps the loss equal on any ranks
 GRID = 7
 JITTER = 0.1  # of a box's size. First boxes fit the training images too well to teach corrections
-OVERLAP = 0.6
+OVERLAP = 0.6  # the IoU from which two boxes of a class are one
+OVERLAP_ACROSS = 0.7  # and across classes, where a part and its whole are both wanted
+VOTING_SPREAD = 0.05  # a box with an IoU of 0.8 has about half a vote
 
 
 @dataclass(frozen=True)
 class LiteOptions:
     width: int = 96
     layers: tuple[int, ...] = ()  # of the backbone. By default those that `featurize` takes
-    cues: bool = True
     dropout: float = 0.1  # of the backbone's channels
 
 
@@ -48,7 +49,7 @@ class Lite(Detector):
         self.layers = sorted({layer % depth for layer in options.layers or backbone.usual_layers()})
         self.pad_multiple = backbone.strides[self.layers[-1]]
         channels = sum(backbone.channels[layer] for layer in self.layers)
-        self.pyramid = PointPyramid(channels, options.width, backbone.strides[self.layers[0]], options.cues)
+        self.pyramid = PointPyramid(channels, options.width, backbone.strides[self.layers[0]])
         self.look = nn.Sequential(nn.Linear(self.pyramid.fine_width * GRID**2, 2 * options.width), nn.ReLU())
         self.correct = nn.Linear(2 * options.width, 4)
         self.classify = nn.Linear(channels + 2 * options.width, class_count)
@@ -103,7 +104,7 @@ class Lite(Detector):
         for boxes, scores in zip(*self._candidates(self._maps(batch), batch.pixels, limit), strict=True):
             if across_classes:
                 labels, scores = scores.argmax(dim=1), scores.sum(dim=1)
-                kept = nms(boxes, scores, OVERLAP)[:limit]
+                kept = nms(boxes, scores, OVERLAP_ACROSS)[:limit]
             else:
                 scores, pairs = scores.flatten().topk(min(scores.numel(), 2 * max(CANDIDATES, limit)))
                 boxes, labels = boxes[pairs // self.class_count], pairs % self.class_count
@@ -121,7 +122,7 @@ class Lite(Detector):
         boxes, classes = self._second_look(
             points.boxes.gather(1, best[..., None].expand(-1, -1, 4)), maps, fine
         )
-        return boxes, logits.sigmoid()[..., None] * classes.softmax(dim=2)
+        return _vote(boxes, logits), logits.sigmoid()[..., None] * classes.softmax(dim=2)
 
     def _maps(self, batch: Batch) -> Tensor:
         if self.backbone.training:
@@ -135,6 +136,14 @@ class Lite(Detector):
         content = _pool(maps, boxes / stride)
         classes = self.classify(torch.cat([layer_norm(content, content.shape[2:]), seen], dim=2))
         return _shift(boxes, 0.2 * self.correct(seen).float()), classes.float()
+
+
+def _vote(boxes: Tensor, logits: Tensor) -> Tensor:
+    """[B, K, 4]: each box averaged with those that nearly repeat it, the likelier ones counting more."""
+    distances = 1 - _paired_iou(boxes[:, :, None], boxes[:, None])
+    votes = (logits.sigmoid()[:, None] + 1e-9) * torch.exp(-distances.square() / VOTING_SPREAD)
+    with torch.autocast(boxes.device.type, enabled=False):  # sixteen bits would move edges by pixels
+        return votes @ boxes / votes.sum(dim=2, keepdim=True)
 
 
 def _noise(seed: int, *shape: int) -> Tensor:
@@ -168,6 +177,8 @@ def _shift(boxes: Tensor, shares: Tensor) -> Tensor:
 
 
 def _paired_iou(first: Tensor, second: Tensor) -> Tensor:
-    sides = first[:, 2:].minimum(second[:, 2:]) - first[:, :2].maximum(second[:, :2])
-    shared = sides.clamp(min=0).prod(dim=1)
-    return shared / (box_area(first) + box_area(second) - shared)
+    def area(low: Tensor, high: Tensor) -> Tensor:
+        return (high[..., 0] - low[..., 0]).clamp(min=0) * (high[..., 1] - low[..., 1]).clamp(min=0)
+
+    shared = area(first[..., :2].maximum(second[..., :2]), first[..., 2:].minimum(second[..., 2:]))
+    return shared / (area(*first.chunk(2, dim=-1)) + area(*second.chunk(2, dim=-1)) - shared)

@@ -28,11 +28,11 @@ def _layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Se
 
 
 class PointPyramid(nn.Module):
-    def __init__(self, channels: int, width: int, stride: int, cues: bool) -> None:
+    def __init__(self, channels: int, width: int, stride: int) -> None:
         super().__init__()
         self.stride, self.fine_width = stride, width // 2
         self.project = _layer(channels, width, 1)
-        self.relate = _layer(len(NEIGHBOURS), width, 1) if cues else None
+        self.relate = _layer(len(NEIGHBOURS), width, 1)
         self.context = _layer(width, width)
         self.down = nn.ModuleList(_layer(width, width, stride=2) for _ in range(LEVELS - 2))
         self.mix = nn.ModuleList(_layer(width, width) for _ in range(LEVELS - 2))
@@ -56,9 +56,7 @@ class PointPyramid(nn.Module):
 
     def forward(self, maps: Tensor, pixels: Tensor) -> tuple[Points, Tensor]:
         """Maps [B, C, h, w] and their pixels -> the points, and the finest level [B, width / 2, 2h, 2w]."""
-        base = self.project(maps)
-        if self.relate:
-            base = base + self.relate(_likeness(maps.detach()))
+        base = self.project(maps) + self.relate(_likeness(maps.detach()))
         levels = [base + self.context(base)]
         for down, mix in zip(self.down, self.mix, strict=True):
             coarser = down(levels[-1])
@@ -71,9 +69,7 @@ class PointPyramid(nn.Module):
 
         places = [_places(output, self.stride * 2.0 ** (level - 1)) for level, output in enumerate(outputs)]
         centres, strides = torch.cat(places).split([2, 1], dim=1)
-        flat = (
-            torch.cat([output.flatten(2) for output in outputs], dim=2).transpose(1, 2).float()
-        )  # [B, P, 5]
+        flat = torch.cat([output.flatten(2) for output in outputs], dim=2).mT.float()  # [B, P, 5]
         reach = flat[..., 1:].clamp(-4, 4).exp() * strides * BOX_STRIDES / 2
         boxes = torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=2)
         return Points(centres, strides[:, 0], flat[..., 0], boxes), fine

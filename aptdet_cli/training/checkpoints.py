@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
@@ -42,6 +43,11 @@ def load_checkpoint(run: Run, stepper: Stepper) -> Position:
     best = parts.pop("best", {})
     state = {int(number): moments for number, moments in parts.items()}
     stepper.optimizer.load_state_dict(stepper.optimizer.state_dict() | {"state": state})
+    # Fused AdamW goes by memory order, so a channels-last weight needs its moments laid out alike.
+    for weight, moments in stepper.optimizer.state.items():
+        moments |= {
+            name: torch.empty_like(weight).copy_(value) for name, value in moments.items() if value.ndim
+        }
     with safe_open(path, "pt") as file:
         notes = json.loads(file.metadata()["notes"])
     if notes["scaler"]:
