@@ -106,6 +106,11 @@ def test_a_vanished_image_is_named_and_training_goes_on(monkeypatch):
     assert any(record.get("skipped") == "0-3.png" for record in open_run(Path("run")).metrics())
 
 
+def test_an_image_that_changes_under_its_stored_maps_is_skipped(monkeypatch):
+    before_step(monkeypatch, 1, lambda: shutil.copy("images/0-0.png", "images/0-3.png"))
+    assert "0-3.png: it has changed" in aptdet(*FROZEN, "--steps", 6, "-o", "run").stderr
+
+
 def test_a_vanished_folder_stops_training_at_once(monkeypatch):
     before_step(monkeypatch, 1, lambda: shutil.rmtree("images"))
     assert "folder is gone" in aptdet(*TRAIN, "--steps", 1000, "-o", "run", status=1).stderr

@@ -23,7 +23,7 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, net: nn.Module, pretraining: str = "none") -> None:
+    def __init__(self, name: str, net: Any, pretraining: str = "none") -> None:
         super().__init__()
         self.name = name
         self.net: Any = net

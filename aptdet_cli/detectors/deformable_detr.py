@@ -1,7 +1,6 @@
 """Deformable DETR (Zhu et al., 2021), on the encoder and decoder of transformers."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -64,17 +63,14 @@ class DeformableDetr(QueryDetector):
         initialise_as_published(self.net)
 
         heads = range(options.decoder_layers if options.refine_boxes else 1)
-        self.class_embed: Any = nn.ModuleList(nn.Linear(width, class_count) for _ in heads)
-        self.bbox_embed: Any = nn.ModuleList(
-            DeformableDetrMLPPredictionHead(width, width, 4, 3) for _ in heads
-        )
-        for class_head, box_head in zip(self.class_embed, self.bbox_embed, strict=True):
+        class_heads = [nn.Linear(width, class_count) for _ in heads]
+        box_heads = [DeformableDetrMLPPredictionHead(width, width, 4, 3) for _ in heads]
+        self.class_embed, self.bbox_embed = nn.ModuleList(class_heads), nn.ModuleList(box_heads)
+        for class_head, box_head in zip(class_heads, box_heads, strict=True):
             initialise_heads(class_head, box_head)
-        nn.init.constant_(
-            self.bbox_embed[0].layers[-1].bias[2:], -2
-        )  # first boxes span an eighth of the image
+        nn.init.constant_(box_heads[0].layers[-1].bias[2:], -2)  # first boxes span an eighth of the image
         if options.refine_boxes:
-            self.net.decoder.bbox_embed = list(self.bbox_embed)  # a plain list, or they would be saved twice
+            self.net.decoder.bbox_embed = box_heads  # a plain list, or they would be saved twice
 
     def class_layers(self) -> list[str]:
         return ["class_embed"]

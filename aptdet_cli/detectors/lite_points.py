@@ -52,7 +52,7 @@ class PointPyramid(nn.Module):
             assert layer.bias is not None
             nn.init.normal_(layer.weight, std=0.01)
             layer.bias.data.copy_(torch.tensor([PRIOR_LOGIT, 0, 0, 0, 0]))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, maps: Tensor, pixels: Tensor) -> tuple[Points, Tensor]:
         """Maps [B, C, h, w] and their pixels -> the points, and the finest level [B, width / 2, 2h, 2w]."""

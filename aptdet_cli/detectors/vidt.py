@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -45,8 +44,9 @@ class Vidt(Detector):
         self.body = Body(backbone, options.tokens, width, options.drop_path)
         self.fusion = PyramidFusion(self.body.channels, width)
         self.decoder = Decoder(backbone.channels[-1], width, options.decoder_layers, options.dropout)
-        self.classifiers: Any = nn.ModuleList(nn.Linear(width, class_count) for _ in sets)
-        for classifier in self.classifiers:
+        classifiers = [nn.Linear(width, class_count) for _ in sets]
+        self.classifiers = nn.ModuleList(classifiers)
+        for classifier in classifiers:
             nn.init.constant_(classifier.bias, PRIOR_LOGIT)
         self.iou_heads = nn.ModuleList(three_layers(width, 1) for _ in sets)
         self.mask_head = three_layers(width, COEFFICIENTS)

@@ -68,11 +68,12 @@ class Decoder(nn.Module):
             d_model=width, decoder_layers=depth, decoder_ffn_dim=4 * width, dropout=dropout
         )
         self.layers = DeformableDetrDecoder(config).layers
-        self.box_heads: Any = nn.ModuleList(three_layers(width, 4) for _ in range(depth + 1))
-        for head in self.box_heads:
+        heads: list[Any] = [three_layers(width, 4) for _ in range(depth + 1)]
+        self.box_heads = nn.ModuleList(heads)
+        for head in heads:
             nn.init.zeros_(head[-1].weight)
             nn.init.zeros_(head[-1].bias)
-        nn.init.constant_(self.box_heads[0][-1].bias[2:], -2.0)
+        nn.init.constant_(heads[0][-1].bias[2:], -2.0)
 
     def forward(
         self, tokens: Tensor, positions: Tensor, maps: list[Tensor], filled: Tensor
@@ -84,9 +85,10 @@ class Decoder(nn.Module):
         queries = self.content(tokens.mT).mT
         positions = self.position(positions.mT).mT.expand_as(queries)
         shapes = [level.shape[-2:] for level in maps]
+        seen = [unpadded_cells(rows, columns, filled).flatten(1) for rows, columns in shapes]
         memory = {
             "encoder_hidden_states": torch.cat([level.flatten(2) for level in maps], 2).mT,
-            "encoder_attention_mask": torch.cat([unpadded_cells(*hw, filled).flatten(1) for hw in shapes], 1),
+            "encoder_attention_mask": torch.cat(seen, 1),
             "spatial_shapes_list": shapes,
         }
         boxes = (F.pad(self.first_point(positions), (0, 2)).float() + self.box_heads[0](queries)).sigmoid()

@@ -99,12 +99,16 @@ def featurize_images(
         workers.threads(cores if encoder.device.type == "cpu" else workers.GPU_THREADS) as encoders,
     ):
         decoded = decoders.map(partial(_decode, size, encoder.stride), entries)
-        encode = partial(workers.in_batches, encoder.encode, lambda image: np.shape(image.pixels), batch_size)
+        encode = partial(workers.in_batches, encoder.encode, _shape, batch_size)
         for record in chain.from_iterable(encoders.map(encode, workers.windows(decoded, batch_size))):
             if isinstance(record, Skipped):
                 skips.add(record.name, record.reason)
             yield record
     skips.finish()
+
+
+def _shape(image: ImageFeatures) -> tuple[int, ...]:
+    return image.arrays["pixels"].shape
 
 
 def _decode(size: int, stride: int, entry: tuple[Path, str, int | str]) -> ImageFeatures | Skipped:

@@ -51,7 +51,8 @@ def grow_forest(superpixels: Superpixels, vectors: Tensor, traits: Tensor) -> Fo
     boundaries = superpixels.boundaries.repeat(trees, 1)
     outline = boundaries.new_zeros(count, 2).index_add_(0, pairs.flatten(), boundaries.repeat(2, 1))
     successor = torch.arange(count, device=device)
-    owner, owners, ended = successor, [], []
+    owner, ended = successor, []
+    owners: list[Tensor] = []
 
     while not owners or len(boundaries):
         chosen = _mutual_choices(pairs, _costs(pairs, boundaries, vector, area), count)

@@ -92,7 +92,7 @@ def _fit(sample: np.ndarray, class_count: int, seed: int) -> np.ndarray:
         max_points_per_centroid=SAMPLE_PER_CLASS,
     )
     kmeans.train(sample)
-    return kmeans.centroids
+    return np.asarray(kmeans.centroids)
 
 
 def _assign(descriptors: Iterable[np.ndarray], centroids: np.ndarray, total: int) -> np.ndarray:

@@ -99,7 +99,8 @@ def _join_separate_images(parts: Parts) -> ImageSet:
     """Images under the folder that holds all their folders, numbered afresh if their ids collide."""
     roots = {boxes.images.root for _, boxes in parts}
     root = Path(os.path.commonpath([folder for folder in roots if folder])) if any(roots) else None
-    sets, holders = [], {}
+    sets = []
+    holders: dict = {}
     for position, (name, boxes) in enumerate(parts):
         images = boxes.images
         if images.root is None and root is not None:

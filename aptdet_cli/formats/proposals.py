@@ -43,14 +43,14 @@ def read_proposals(
 
 
 def _to_columns(images: list[ImageProposals]) -> Columns:
-    blocks = [
+    blocks: list[Columns] = [
         {
             "box_counts": np.array([len(image.xywh)], np.int32),
             "xywh": np.asarray(image.xywh, np.float64).reshape(-1, 4),
             "scores": np.asarray(image.scores, np.float64),
             "descriptors": np.asarray(image.descriptors, np.float16),
+            **mask_columns(image.masks),
         }
-        | mask_columns(image.masks)
         for image in images
     ]
     return join_blocks(blocks)

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import asdict, replace
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -24,14 +25,16 @@ def recipe_of(run: Run) -> Recipe:
 
 def with_all_options(model: Model) -> Model:
     """The same model, with the detector's defaults spelled out."""
-    options = fill(detector_class(model.detector).Options, model.options, model.detector, "model.options.")
-    return replace(model, options=asdict(options))
+    return replace(model, options=asdict(_options_of(model)))
+
+
+def _options_of(model: Model) -> Any:
+    return fill(detector_class(model.detector).Options, model.options, model.detector, "model.options.")
 
 
 def build_detector(model: Model, class_count: int) -> Detector:
     kind = detector_class(model.detector)
-    options = fill(kind.Options, model.options, model.detector, "model.options.")
-    return kind(load_backbone(model.backbone, model.weights), class_count, options)
+    return kind(load_backbone(model.backbone, model.weights), class_count, _options_of(model))
 
 
 def load_detector(run: Run) -> Detector:

@@ -5,6 +5,7 @@ augmenting its maps along with the pixels, is what makes training on a laptop pr
 """
 
 import hashlib
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -46,6 +47,8 @@ class Photos:
             pixels, maps = (parts[name].permute(2, 0, 1) for name in ("pixels", "maps"))
             return Photo(pixels, (int(parts["size"][0]), int(parts["size"][1])), maps)
         array, size = load_resized(path, self.sizes.short_side, self.sizes.long_side, self.multiple)
+        if self.store:  # a batch cannot mix photos that have maps with some that do not
+            raise BrokenImage(f"{path}: it has changed since its maps were stored in {self.store}")
         return Photo(torch.tensor(array).permute(2, 0, 1), size)
 
     def _stored_path(self, index: int) -> Path | None:
@@ -76,7 +79,9 @@ class Photos:
                 parts = {"pixels": photo.pixels, "maps": maps[0].cpu()}
                 parts = {name: part.permute(1, 2, 0).contiguous() for name, part in parts.items()}
                 path.parent.mkdir(parents=True, exist_ok=True)
-                write_file(path, save(parts | {"size": torch.tensor(photo.size)}))
+                own = path.with_suffix(f".{uuid.uuid4().hex}")  # other jobs may be filling the same store
+                write_file(own, save(parts | {"size": torch.tensor(photo.size)}))
+                own.replace(path)
         return photos
 
     def _store_name(self, detector: Detector) -> str:
