@@ -136,7 +136,7 @@ def test_chosen_classes_keep_their_ids(subset):
 
 
 def test_suggestions_cover_the_pseudo_classes(tmp_path):
-    held = [[0, 0, 0], [0, 0, 1], [0, 0], [2], []]  # each image's classes
+    held = [[0, 0, 0], [0, 0, 1], [0, 0], [2, 2], []]  # each image's classes
     rows = [(image, label, [1, 1, 9, 9]) for image, labels in enumerate(held) for label in labels]
     real = save(tmp_path / "real.json", coco([f"{n}.jpg" for n in range(5)], rows, "abc"))
     assert "no pseudo-classes" in aptdet("subset", real, "--suggest", 2, status=1).stderr

@@ -22,9 +22,8 @@ SETTINGS = {
 
 def make(folder, *words, status=0, **changes):
     settings = [f"{name}={value}" for name, value in (SETTINGS | changes).items()]
-    done = subprocess.run(
-        ["make", "-f", MAKEFILE, *words, *settings], cwd=folder, text=True, capture_output=True
-    )
+    command = ["make", "--no-print-directory", "-f", MAKEFILE, *words, *settings]
+    done = subprocess.run(command, cwd=folder, text=True, capture_output=True)
     assert done.returncode == status, done.stderr
     return done
 

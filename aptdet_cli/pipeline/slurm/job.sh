@@ -19,6 +19,7 @@ train() {
     if ((${SLURM_RESTART_COUNT:-0} < MOST_REQUEUES)); then
       echo "job.sh: the time limit is near, so the job is requeued" >&2
       scontrol requeue "$SLURM_JOB_ID"
+      sleep 300 # until SLURM ends this shell: a failure reported now could overtake the requeue
     else
       echo "job.sh: requeued $MOST_REQUEUES times; raise TIME and submit again" >&2
     fi
