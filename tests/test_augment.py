@@ -80,3 +80,14 @@ def test_an_epoch_shows_every_image_once(tmp_path):
         samples.sample(number, load)
     assert sorted(load.names[:6]) == sorted(load.names[6:]) == labels.images.names.tolist()
     assert load.names[:6] != load.names[6:]
+
+
+def test_weights_follow_scores_and_stay_with_their_boxes(tmp_path):
+    labels = read_labels(write_shapes(tmp_path), None, False)
+    first = np.arange(len(labels)) == labels.offsets[labels.image_of_rows()]
+    labels = replace(labels, labels=first.astype(np.int32), scores=np.where(first, 0.8, 0.4))
+    photos = Photos(labels.images, Input(128, 192, score_power=2), 16)
+    samples = Samples(labels, photos, Augment(crop=160, mosaic=1.0, copy_paste=1.0), False, seed=0)
+    [batch] = samples[[list(range(10))]].batches
+    pairs = {pair for t in batch.targets for pair in zip(t.labels.tolist(), t.weights.tolist(), strict=True)}
+    assert pairs == {(1, 1.0), (0, 0.25)}

@@ -18,6 +18,7 @@ class Target:
     crowds: Tensor  # [m, 4] boxes around crowds: neither objects nor background
     masks: Tensor | None = None  # [n, h, w] bool at the image's size; an all-false mask is a missing one
     seed: int = 0  # for a detector's own random choices, which then do not depend on the rank
+    weights: Tensor | None = None  # [n] from 0 to 1: how sure each label is. A detector may ignore them
 
 
 @dataclass

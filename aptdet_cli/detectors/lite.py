@@ -81,11 +81,12 @@ class Lite(Detector):
         target, logits = batch.targets[image], points.logits[image]
         positive, owner = assign_points(points, target.boxes)
         first, truth = points.boxes[image, positive], target.boxes[owner]
-        weight = 1 / torch.bincount(owner, minlength=len(target.boxes))[owner]  # every box counts once
+        sure = torch.ones_like(truth[:, 0]) if target.weights is None else target.weights[owner]
+        weight = sure / torch.bincount(owner, minlength=len(target.boxes))[owner]  # a box's points share it
         box_loss = (generalized_box_iou_loss(first, truth) * weight).sum()
 
         # Objectness learns the IoU that the point's box reaches, with easy points turned down.
-        quality = torch.zeros_like(logits).index_put([positive], _paired_iou(first.detach(), truth))
+        quality = torch.zeros_like(logits).index_put([positive], sure * _paired_iou(first.detach(), truth))
         counted = (quality > 0) | ~inside(points.centres, target.crowds).any(dim=1)
         errors = binary_cross_entropy_with_logits(logits, quality, reduction="none")
         objectness_loss = (errors * (logits.sigmoid() - quality) ** 2 * counted).sum() / POINTS_PER_BOX

@@ -27,6 +27,7 @@ class Source:
     photo: Photo
     boxes: Tensor  # [n, 4] x1 y1 x2 y2, as shares of the image's width and height
     labels: Tensor  # [n]
+    weights: Tensor  # [n]
     crowd: Tensor  # [n] bool
     mask: Callable[[int], np.ndarray | None] | None  # decodes one box's mask; None if masks are unwanted
 
@@ -37,6 +38,7 @@ class Sample:
     maps: Tensor | None  # [C, H / stride, W / stride]
     boxes: Tensor  # [n, 4] x1 y1 x2 y2 in pixels
     labels: Tensor  # [n]
+    weights: Tensor  # [n]
     crowd: Tensor  # [n] bool
     masks: Tensor | None  # [n, H, W] bool
 
@@ -84,7 +86,7 @@ def _blank(like: Source, width: int, height: int) -> Sample:
         maps = maps.new_zeros(height // stride, width // stride, len(maps)).permute(2, 0, 1)
     masks = None if like.mask is None else torch.zeros(0, height, width, dtype=torch.bool)
     pixels = torch.full((height, width, 3), GREY, dtype=torch.uint8).permute(2, 0, 1)
-    return Sample(pixels, maps, like.boxes[:0], like.labels[:0], like.crowd[:0], masks)
+    return Sample(pixels, maps, like.boxes[:0], like.labels[:0], like.weights[:0], like.crowd[:0], masks)
 
 
 def _place(
@@ -128,6 +130,7 @@ def _place(
     cut_off = box_area(boxes) < LEAST_VISIBLE * box_area(whole).clamp(max=shown_width * shown_height)
     sample.boxes = torch.cat([sample.boxes, boxes[kept] + torch.tensor([x, y] * 2)])
     sample.labels = torch.cat([sample.labels, source.labels[kept]])
+    sample.weights = torch.cat([sample.weights, source.weights[kept]])
     sample.crowd = torch.cat([sample.crowd, (source.crowd | cut_off)[kept]])
 
     if source.mask is not None and sample.masks is not None:
@@ -157,6 +160,7 @@ def _paste_objects(donor: Sample, sample: Sample, rng: np.random.Generator) -> N
     covered = torch.tensor([cover[_window(box)].float().mean() for box in sample.boxes])
     sample.boxes = torch.cat([sample.boxes, donor.boxes[chosen]])
     sample.labels = torch.cat([sample.labels, donor.labels[chosen]])
+    sample.weights = torch.cat([sample.weights, donor.weights[chosen]])
     sample.crowd = torch.cat([sample.crowd | (covered > 1 - LEAST_VISIBLE), donor.crowd[chosen]])
     if donor.masks is not None and sample.masks is not None:
         sample.masks = torch.cat([sample.masks & ~cover, donor.masks[chosen]])

@@ -85,6 +85,10 @@ class Samples(Dataset):
         rows = np.arange(labels.offsets[index], labels.offsets[index + 1])
         if labels.scores is not None and self.photos.sizes.max_boxes:
             rows = rows[np.argsort(-labels.scores[rows], kind="stable")[: self.photos.sizes.max_boxes]]
+        weights = np.ones(len(rows))
+        if labels.scores is not None:
+            scores = labels.scores[rows].clip(min=1e-9)
+            weights = (scores / scores.max(initial=1e-9)) ** self.photos.sizes.score_power
         corner, extent = np.hsplit(labels.xywh[rows], 2)
         boxes = np.hstack([corner, corner + extent]) / np.tile(photo.size, 2)
         crowd = np.zeros(len(rows), bool) if labels.crowd is None else labels.crowd[rows]
@@ -93,6 +97,7 @@ class Samples(Dataset):
             photo,
             torch.from_numpy(boxes).float().clamp(0, 1),
             torch.from_numpy(labels.labels[rows]).long(),
+            torch.from_numpy(weights).float(),
             torch.from_numpy(crowd),
             None if masks is None else lambda row: decode_mask(masks, int(rows[row])),
         )
@@ -108,7 +113,8 @@ def collate(numbered: dict[int, Sample]) -> Batch:
     for number, sample in numbered.items():
         solid = ~sample.crowd
         masks = None if sample.masks is None else sample.masks[solid]
-        targets.append(Target(sample.boxes[solid], sample.labels[solid], sample.boxes[~solid], masks, number))
+        boxes, labels, weights = sample.boxes[solid], sample.labels[solid], sample.weights[solid]
+        targets.append(Target(boxes, labels, sample.boxes[~solid], masks, number, weights))
     sizes = [(sample.pixels.shape[1], sample.pixels.shape[2]) for sample in samples]
     maps = [sample.maps for sample in samples if sample.maps is not None]
     pixels = _stack_padded([sample.pixels for sample in samples])
