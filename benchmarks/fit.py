@@ -33,6 +33,7 @@ REDUCED = [
 ]
 # What a detector changes of the above.
 SETTINGS: dict[str, list[str]] = {
+    "rf-detr": ["schedule.steps=400"],
     "vidt": ["schedule.steps=200"],
 }
 
