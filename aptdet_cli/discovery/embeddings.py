@@ -46,7 +46,7 @@ def within_cell_limit(maps: Tensor) -> Tensor:
 def affinities(maps: Tensor, temperature: float) -> Tensor:
     """[B, h, w, C] -> [B, h * w, h * w]: exp((cosine - 1) / temperature)."""
     cells = functional.normalize(maps.flatten(1, 2), dim=-1)
-    return (cells @ (cells.mT / temperature)).sub_(1 / temperature).exp_()
+    return (cells @ (cells.mT / temperature)).float().sub_(1 / temperature).exp_()
 
 
 def normalised_affinity(maps: Tensor, temperature: float) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from aptdet_cli.detectors.precision import frozen_precision
 from aptdet_cli.discovery import regions
 from aptdet_cli.discovery.embeddings import leading_eigenvectors, normalised_affinity, within_cell_limit
 from aptdet_cli.discovery.regions import Batch, Regions
@@ -20,7 +21,8 @@ def find_regions(batch: Batch, max_boxes: int, seed: int) -> Regions:
 
 def cluster_cells(maps: Tensor, seed: int) -> Tensor:
     """[B, h, w, C] -> [B, len(CLUSTER_COUNTS), h, w] labels. All K share one set of eigenvectors."""
-    affinity, scale = normalised_affinity(maps, TEMPERATURE)
+    with frozen_precision(maps.device):  # the affinities' products are half of the work
+        affinity, scale = normalised_affinity(maps, TEMPERATURE)
     embedding = leading_eigenvectors(affinity, max(CLUSTER_COUNTS), seed) * scale
     labels = [_k_means(embedding[..., :count].contiguous()) for count in CLUSTER_COUNTS]
     return torch.stack(labels, dim=1).unflatten(2, maps.shape[1:3])
