@@ -75,7 +75,13 @@ def test_yolo(tmp_path, pictures, labels, names):
 def test_yolo_out_and_back(tmp_path):
     names = ["images/a.jpg", "images/sub/a.jpg"]
     source = save(photos(tmp_path / "in", *names) / "x.json", coco(names, classes=["no", "a: 猫"]))
-    aptdet("convert", source, "--val", source, "--to", "yolo", "-o", tmp_path / "out")
+    val = save(photos(tmp_path / "val", *names) / "x.json", coco(names, classes=["no", "a: 猫"]))
+    to_yolo = ("--to", "yolo", "-o", tmp_path / "out")
+    assert (
+        "2 of its images are training"
+        in aptdet("convert", source, "--val", source, *to_yolo, status=1).stderr
+    )
+    aptdet("convert", source, "--val", val, *to_yolo)
     assert yaml.safe_load((tmp_path / "out/data.yaml").read_bytes())["names"] == {0: "no", 1: "a: 猫"}
     assert (tmp_path / "out/labels/train/a.txt").read_text() == "0 0.312500 0.333333 0.312500 0.333333\n"
     back = convert(tmp_path / "out/data.yaml", "--split", "val")
@@ -83,6 +89,19 @@ def test_yolo_out_and_back(tmp_path):
     assert (
         "already there" in aptdet("convert", source, "--to", "yolo", "-o", tmp_path / "in", status=1).stderr
     )
+
+
+def test_a_name_that_roboflow_lists_twice_joins_as_one_class(tmp_path):
+    rows = [(0, 1, [1, 1, 9, 9])]
+    first = save(photos(tmp_path) / "a.json", coco(["a.jpg"], rows, ["fish", "fish"]))
+    second = save(tmp_path / "b.json", coco(["b.jpg"], rows, ["fish", "fish", "ray"]))
+    assert [box["category_id"] for box in convert(first, second)["annotations"]] == [2, 2]
+
+
+def test_drawings_among_the_photos_are_not_listed(tmp_path):
+    aptdet("show", save(photos(tmp_path) / "x.json", coco()), "-o", tmp_path / "drawings")
+    assert (tmp_path / "drawings/a.jpg.png").exists()
+    assert len(aptdet("list", tmp_path).stdout.splitlines()) == 2
 
 
 def test_real_voc(real_data):

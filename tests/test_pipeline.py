@@ -39,6 +39,7 @@ def built(tmp_path_factory):
     write_shapes(folder / AWKWARD)
     write_shapes(folder / "val", count=2, seed=1)
     (folder / AWKWARD / "images/leaked.png").write_bytes((folder / "val/images/1-0.png").read_bytes())
+    (folder / "strayed.json").write_text((folder / "val/labels.json").read_text().replace(".png", ".jpg"))
     return folder, make(folder, "stage2").stdout
 
 
@@ -82,6 +83,8 @@ def test_compare_scores_final_weights_from_every_start(built):
         ({"IMAGES": "nowhere"}, "nowhere"),
         ({"RECIPE": "nothing"}, "no such recipe"),
         ({"OUT": "a b"}, "spaces"),
+        ({"IMAGES": "", "VAL": ""}, "your own images"),
+        ({"LABELS": "strayed.json"}, "not found"),
     ],
 )
 def test_a_mistake_stops_make_before_any_work(built, changes, complaint):

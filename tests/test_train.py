@@ -14,6 +14,7 @@ from torchvision.ops import box_convert, box_iou
 
 from aptdet_cli.formats.box_files import read_boxes, write_boxes
 from aptdet_cli.formats.runs import open_run
+from aptdet_cli.training.labels import read_labels
 
 TINY = ("--recipe", "tiny.toml")
 TRAINABLE = ("--set", "schedule.freeze_backbone=false", "--set", "schedule.backbone_lr_factor=1")
@@ -182,3 +183,21 @@ def test_the_probe_tells_colours_apart():
     result = json.loads(aptdet("probe", "run", "classes", "--size", 32, "--json").stdout)
     assert result == {"accuracy": 1.0, "classes": 2, "fitted": 16, "scored": 4}
     assert "class folders" in aptdet("probe", "run", "images", status=1).stderr
+
+
+def test_only_pseudo_labels_keep_their_scores():
+    real = read_boxes(Path("labels.json"))
+    for command, kept in [("predict", False), ("relabel", True)]:
+        scored = replace(real, scores=real.xywh[:, 0] / 1000, origin={"command": command})
+        write_boxes(scored, Path("scored.json"))
+        assert (read_labels(Path("scored.json"), None, False).scores is not None) == kept
+
+
+def test_validation_labels_are_checked_before_training():
+    real = read_boxes(Path("labels.json"))
+    shouted = replace(real.classes, names=tuple(name.upper() for name in real.classes.names))
+    write_boxes(replace(real, classes=shouted), Path("val.json"))
+    train = ("train", "labels.json", *TINY, "--steps", 1, "-o", "run", "--val")
+    assert "val.json: has no class" in aptdet(*train, "val.json", status=1).stderr
+    assert not Path("run").exists()
+    assert "6 of its images are trained on too" in aptdet(*train, "labels.json").stderr

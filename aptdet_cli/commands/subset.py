@@ -69,6 +69,8 @@ def subset(
     ways = sum(way is not None for way in (fraction, shots, suggest))
     if ways > 1 or not (ways or classes):
         raise click.UsageError("give one of --fraction, --shots and --suggest, or --classes alone")
+    if fraction and np.isnan(fraction):
+        raise click.UsageError("--fraction nan is not a share")
     whole = boxes = read_boxes(source, images_dir)
     if classes:
         labels = subsets.choose_classes(boxes.classes, classes)

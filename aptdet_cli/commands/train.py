@@ -77,11 +77,14 @@ def train(
     if init and model_of:
         raise click.UsageError("give --init or --model-of, not both")
     from aptdet_cli.formats.runs import open_finished_run
-    from aptdet_cli.training.labels import read_labels
+    from aptdet_cli.training.labels import check_validation, read_labels
 
     start = open_finished_run(init) if init else None
     labels = read_labels(boxes, images_dir, class_agnostic)
-    validation = read_labels(val, val_images, class_agnostic) if val else None
+    validation = None
+    if val:
+        validation = read_labels(val, val_images, class_agnostic)
+        check_validation(validation, labels, val)
 
     from aptdet_cli.recipes import load_recipe
     from aptdet_cli.training.job import train_run

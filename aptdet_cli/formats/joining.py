@@ -10,6 +10,7 @@ import numpy as np
 from aptdet_cli.formats.boxes import Boxes, Classes, ImageSet, Masks, Ragged, offsets_of
 from aptdet_cli.formats.errors import UserError
 from aptdet_cli.formats.origin import made_by
+from aptdet_cli.formats.pairing import match_classes
 from aptdet_cli.formats.shards import shard_order
 
 Parts = Sequence[tuple[str, Boxes]]  # each with its name, for messages
@@ -70,12 +71,12 @@ def _join_classes(parts: Parts) -> tuple[Classes, np.ndarray]:
                 f"{name}: its classes and those of {first_name} are not from one clustering; "
                 "give all the proposals to one aptdet cluster, and keep real labels apart"
             )
-        for class_id, class_name in zip(boxes.classes.ids, boxes.classes.names, strict=True):
-            if class_name not in names:
-                ids.append(class_id)
-                names.append(class_name)
-        positions = np.array([names.index(class_name) for class_name in boxes.classes.names], np.int32)
-        labels.append(positions[boxes.labels])
+        positions = match_classes(boxes.classes, Classes(tuple(ids), tuple(names), first.clustering))
+        for new in np.flatnonzero(positions < 0):
+            positions[new] = len(ids)
+            ids.append(boxes.classes.ids[new])
+            names.append(boxes.classes.names[new])
+        labels.append(positions[boxes.labels].astype(np.int32))
     if len(set(ids)) < len(ids) or len(set(map(type, ids))) > 1:
         ids[len(first) :] = _fresh_ids(first.ids, len(ids) - len(first))
     return Classes(tuple(ids), tuple(names), first.clustering), np.concatenate(labels)

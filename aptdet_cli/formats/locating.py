@@ -18,6 +18,7 @@ from aptdet_cli.formats.pairing import pair_images
 SAMPLE = 100  # images that stand for all, where looking at each would take too long
 MEASURING_COMMANDS = ("propose", "cluster", "relabel", "predict")  # their sizes come from the images
 CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")  # where systems keep thumbnails and deleted files
+DRAWINGS_MARK = ".aptdet-drawings"  # in a folder that `show` made, so that its pictures are never learnt
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,8 @@ def files_under(root: Path) -> list[str]:
                 if entry.name.startswith(".") or entry.name in (*CLUTTER, "lost+found"):
                     continue
                 if entry.is_dir():
+                    if _exists(Path(entry.path, DRAWINGS_MARK)):
+                        continue
                     (links if entry.is_symlink() else folders).append(f"{folder}{entry.name}/")
                 elif entry.is_symlink() and "." not in entry.name and not entry.is_file():
                     log.warning("%s: the link leads nowhere; is its disk mounted?", entry.path)
@@ -108,7 +111,7 @@ def _found_by_name(images: ImageSet) -> ImageSet:
     if (missing := int((~present).sum())) > Skips(len(images)).allowed:
         raise UserError(
             f"{images.path(int(present.argmin()))}: not found ({missing} of {len(images)} images are "
-            "missing); say where they are with --images DIR"
+            "missing); put the labels beside them, or give --images DIR"
         )
     return replace(images, names=names)
 

@@ -99,6 +99,12 @@ def _pair_by_endings(
         )
 
 
+def count_shared(a: ImageSet, b: ImageSet) -> int:
+    """How many of the located images of `a` are at a path that `b` holds too."""
+    paths = {b.path(image) for image in range(len(b))}
+    return sum(a.path(image) in paths for image in range(len(a)))
+
+
 def match_classes(a: Classes, b: Classes) -> np.ndarray:
     """[len(a)] the position in `b` of each class of `a`, or -1. Pseudo-classes match within a clustering."""
     if a.clustering != b.clustering:

@@ -8,8 +8,8 @@ import yaml
 
 from aptdet_cli.formats.boxes import Boxes
 from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.output import atomic_path
-from aptdet_cli.formats.pairing import match_classes
+from aptdet_cli.formats.output import atomic_path, check_output
+from aptdet_cli.formats.pairing import count_shared, match_classes
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +18,13 @@ def write_yolo(train: Boxes, val: Boxes | None, output: Path) -> None:
     """Classes are numbered from 0, in the order of `train`. The images must have been located."""
     if output.exists() and (output.is_file() or any(output.iterdir())):
         raise UserError(f"{output}: is already there; remove it, or give -o a new folder")
+    if not output.exists():
+        check_output(output, binary_data=False)
+    if val and (shared := count_shared(train.images, val.images)):
+        raise UserError(
+            f"--val: {shared} of its images are training images too; give a file of other images,"
+            " as `aptdet convert --split val` writes"
+        )
     with atomic_path(output) as folder:
         _write_split(train, train.labels, folder, "train")
         if val is None:

@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from aptdet_cli.formats.boxes import Boxes
 from aptdet_cli.formats.images import BrokenImage, Skips
+from aptdet_cli.formats.locating import DRAWINGS_MARK
 from aptdet_cli.formats.output import atomic_path
 from aptdet_cli.pictures.drawing import draw_boxes, load_picture, side_by_side
 from aptdet_cli.pictures.sampling import Choice
@@ -22,6 +23,9 @@ def write_drawings(boxes: Boxes, truth: Boxes | None, choice: Choice, folder: Pa
         choice.boxes_on(boxes.images, chosen, source) for source in (boxes, truth) if source is not None
     ]
     skips = Skips(len(chosen))
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        (folder / DRAWINGS_MARK).touch()
     for image, *views in progress(zip(chosen, *columns, strict=True), len(chosen), "images"):
         name = str(boxes.images.names[image])
         try:

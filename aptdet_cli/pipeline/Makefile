@@ -63,6 +63,9 @@ ifeq ($(value IMAGES),)
 ifneq ($(value LABELS)$(value VAL),)
 $(error LABELS= and VAL= need IMAGES= too: the folder of images to pretrain on)
 endif
+ifeq ($(wildcard $(OUT)/images.txt $(OUT)/sample),$(OUT)/images.txt)
+$(error $(OUT) holds work on your own images; give IMAGES= again, or another OUT= for the sample)
+endif
 override IMAGES := $(OUT)/sample/train
 override LABELS := $(OUT)/sample/train.json
 override VAL := $(OUT)/sample/val.json
@@ -73,7 +76,9 @@ $(VAL):
 	$(APTDET) sample $(@D)
 else
 images_stamp = $(call stamp,images,$(list_images) --stat --quiet)
-labels_stamp := $(call stamp,labels,$(if $(value LABELS),cat $(call quoted,LABELS),:))
+# Listing the labelled images shows now, and not after pretraining, if they cannot be found.
+labels_stamp := $(call stamp,labels,$(if $(value LABELS),\
+  $(APTDET) list --quiet $(call quoted,LABELS) >/dev/null && cat $(call quoted,LABELS),:))
 val_stamp := $(call stamp,validation-labels,$(if $(value VAL),cat $(call quoted,VAL),:))
 endif
 

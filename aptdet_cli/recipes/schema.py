@@ -18,7 +18,7 @@ class Input:
     long_side: int = 784  # or less where the long side would pass this
     max_boxes: int = 0  # of labels that have scores, each image's best so many are learnt; 0 for all
     score_power: float = 0.0  # a label weighs (its score / the image's best) to this power (`lite` only)
-    stored_images: int = 0  # up to so many images, a frozen backbone runs once on each (`lite` only)
+    stored_images: int = 0  # up to so many images, a frozen backbone runs once on each, if the detector can
 
 
 @dataclass(frozen=True)

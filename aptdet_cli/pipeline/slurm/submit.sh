@@ -24,6 +24,7 @@ recipe=$(aptdet recipes "$RECIPE")
 finetune_recipe=${FINETUNE_RECIPE:+$(aptdet recipes "$FINETUNE_RECIPE")}
 labels=${LABELS:+$(cksum <"$LABELS")}
 val=${VAL:+$(cksum <"$VAL")}
+[[ $LABELS ]] && aptdet list -- "$LABELS" >/dev/null
 
 mkdir -p -- "$OUT"
 OUT=$(realpath -- "$OUT")
@@ -56,6 +57,7 @@ depends() {
 
 # Every shard must cut the same list, however the folder changes while the jobs wait.
 depends images "$IMAGES $val" images.txt
+so_far= # later steps depend on the list alone, so correcting a box of VAL keeps the pretraining
 if [[ -e $OUT/images.txt ]]; then
   say "keeping the list in $OUT/images.txt; delete it to list the images afresh"
 else
@@ -66,7 +68,7 @@ fi
 depends propose "$(cksum <"$OUT/images.txt") $SEED ${FEATURIZE[*]-} / ${PROPOSE[*]-}" proposals
 depends cluster "${CLUSTER[*]-}" stage0.h5
 depends train "$recipe" stage1 relabelled stage1.h5 stage2
-depends finetune "$finetune_recipe $labels" finetune
+depends finetune "$finetune_recipe $labels $val" finetune
 [[ -e $OUT/stage1/model.safetensors ]] || set_aside relabelled # a new model's shards would not join them
 
 # The jobs read this copy, so the settings can be edited while they wait.
