@@ -7,13 +7,12 @@ Each runs its quick recipe at a reduced size, with no augmentation. The labels a
 
 import json
 import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import click
 import numpy as np
+from running import aptdet
 
 from aptdet_cli.formats.box_files import read_boxes, write_boxes
 from aptdet_cli.formats.sources import locate_images
@@ -47,11 +46,6 @@ def write_handful(source: Path, output: Path) -> None:
     if len(chosen) < IMAGES:
         raise click.ClickException(f"{source}: fewer than {IMAGES} images have just a few large objects")
     write_boxes(labels.take_images(chosen), output)
-
-
-def aptdet(*arguments: object, given: bytes = b"") -> bytes:
-    command = [sys.executable, "-m", "aptdet_cli", *map(str, arguments), "--quiet"]
-    return subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True).stdout
 
 
 def child_seconds() -> float:

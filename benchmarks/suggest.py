@@ -7,21 +7,15 @@ The random choices are those of `make compare`, from stage 2. Each seed clusters
 it suggests other images. LABELS must cover every image that was pretrained on.
 """
 
-import subprocess
-import sys
 from pathlib import Path
 
 import click
 import numpy as np
+from running import aptdet
 
 from aptdet_cli.formats.box_files import read_boxes, write_boxes
 from aptdet_cli.formats.pairing import pair_images
 from aptdet_cli.formats.sources import locate_images
-
-
-def aptdet(*arguments: object, given: bytes = b"") -> bytes:
-    command = [sys.executable, "-m", "aptdet_cli", *map(str, arguments), "--quiet"]
-    return subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True).stdout
 
 
 def write_labels_of(chosen: Path, labels: Path, output: Path) -> None:
