@@ -32,7 +32,8 @@ def make_target(size, boxes, labels, masks=False, crowds=(), seed=0):
     planes = torch.zeros(len(boxes), *size, dtype=torch.bool)
     for plane, (x1, y1, x2, y2) in zip(planes, boxes.int().tolist(), strict=True):
         plane[y1:y2, x1 : (x1 + x2) // 2] = True
-    return Target(boxes, torch.tensor(labels, dtype=torch.int64), crowds, planes if masks else None, seed)
+    labels = torch.tensor(labels, dtype=torch.int64)
+    return Target(boxes, labels, torch.ones(len(boxes)), crowds, planes if masks else None, seed)
 
 
 def make_batch(detector, masks=False, boxes=True):

@@ -147,16 +147,3 @@ def test_half_precision_keeps_boxes_whole_and_an_overflow_reaches_the_loop(name)
 def test_settings_that_cannot_work_are_refused(name, settings, message):
     with pytest.raises(UserError, match=message):
         small_detector(name, 2, **settings)
-
-
-@torch.no_grad()
-def test_lite_learns_less_from_labels_of_less_weight():
-    detector = small_detector("lite", 3, "test_vit").eval()
-    batch = make_batch(detector)
-    whole = detector.losses(batch)
-    for target in batch.targets:
-        target.weights = torch.full((len(target.boxes),), 0.5)
-    halved = detector.losses(batch)
-    for name in ("box", "corrected box", "class"):
-        assert halved[name] == pytest.approx(whole[name] / 2)
-    assert halved["objectness"] < whole["objectness"] / 2

@@ -15,10 +15,10 @@ class Target:
 
     boxes: Tensor  # [n, 4] float32 x1 y1 x2 y2, each of positive size; n may be 0
     labels: Tensor  # [n] int64 from 0. No class stands for the background
+    weights: Tensor  # [n] from 0 to 1: how sure each label is. A detector may ignore them
     crowds: Tensor  # [m, 4] boxes around crowds: neither objects nor background
     masks: Tensor | None = None  # [n, h, w] bool at the image's size; an all-false mask is a missing one
     seed: int = 0  # for a detector's own random choices, which then do not depend on the rank
-    weights: Tensor | None = None  # [n] from 0 to 1: how sure each label is. A detector may ignore them
 
 
 @dataclass

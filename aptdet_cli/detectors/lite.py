@@ -1,8 +1,9 @@
 """The default detector: a light head that learns in minutes on a frozen backbone's stored maps.
 
 Every point of a small pyramid says whether an object is centred there, and gives a first box. A
-second look at the best boxes corrects their edges and names their class. Objectness is apart from
-class, so it survives a change of classes, and 2048 pseudo-classes cost almost nothing.
+second look at the best boxes corrects their edges and names their class, and the edge finder fits
+them to what they hold. Objectness is apart from class, so it survives a change of classes, and 2048
+pseudo-classes cost almost nothing.
 """
 
 from dataclasses import dataclass
@@ -20,17 +21,29 @@ from torchvision.ops import batched_nms, generalized_box_iou_loss, nms
 
 from aptdet_cli.detectors.backbones import Backbone
 from aptdet_cli.detectors.interface import Batch, Detections, Detector
+from aptdet_cli.detectors.lite_boxes import (
+    distinct_rows,
+    draw_rows,
+    noise,
+    novelty,
+    paired_iou,
+    shift,
+    take_rows,
+    vote,
+)
+from aptdet_cli.detectors.lite_cues import Scene
+from aptdet_cli.detectors.lite_edges import EdgeFinder
 from aptdet_cli.detectors.lite_points import PointPyramid, Points, assign_points, inside
 from aptdet_cli.detectors.precision import frozen_precision
 
 CANDIDATES = 800
-SECOND_LOOKS = 96  # boxes an image in training
+FINALISTS = 300  # of the candidates, which go to the edge finder
+SECOND_LOOKS = 40  # boxes an image in training
 POINTS_PER_BOX = 6  # about so many points learn each box; a constant keeps the loss equal on any ranks
 GRID = 7
 JITTER = 0.1  # of a box's size. First boxes fit the training images too well to teach corrections
 OVERLAP = 0.6  # the IoU from which two boxes of a class are one
-OVERLAP_ACROSS = 0.7  # and across classes, where a part and its whole are both wanted
-VOTING_SPREAD = 0.05  # a box with an IoU of 0.8 has about half a vote
+OVERLAP_ACROSS = 0.9  # and across classes, where a part and its whole are both wanted
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,8 @@ class LiteOptions:
     width: int = 96
     layers: tuple[int, ...] = ()  # of the backbone. By default those that `featurize` takes
     dropout: float = 0.1  # of the backbone's channels
+    balanced: bool = False  # whether the backbone's channels are brought to one scale
+    edge_width: int = 0  # of the edge finder; 0 for none
 
 
 class Lite(Detector):
@@ -49,10 +64,13 @@ class Lite(Detector):
         self.layers = sorted({layer % depth for layer in options.layers or backbone.usual_layers()})
         self.pad_multiple = backbone.strides[self.layers[-1]]
         channels = sum(backbone.channels[layer] for layer in self.layers)
-        self.pyramid = PointPyramid(channels, options.width, backbone.strides[self.layers[0]])
+        self.pyramid = PointPyramid(
+            channels, options.width, backbone.strides[self.layers[0]], options.balanced
+        )
         self.look = nn.Sequential(nn.Linear(self.pyramid.fine_width * GRID**2, 2 * options.width), nn.ReLU())
         self.correct = nn.Linear(2 * options.width, 4)
         self.classify = nn.Linear(channels + 2 * options.width, class_count)
+        self.edges = EdgeFinder(options.edge_width) if options.edge_width > 0 else None
         for layer in (self.correct, self.classify):
             nn.init.zeros_(layer.weight)
             nn.init.zeros_(layer.bias)
@@ -70,42 +88,50 @@ class Lite(Detector):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         maps = self._maps(batch)
-        draws = torch.stack([_noise(target.seed, maps.shape[1]) for target in batch.targets]).to(maps.device)
+        draws = torch.stack([noise(target.seed, maps.shape[1]) for target in batch.targets]).to(maps.device)
         kept = (draws > self.options.dropout) / (1 - self.options.dropout)  # [B, C]
         points, fine = self.pyramid(maps * kept[:, :, None, None], batch.pixels)
         parts = [self._image_losses(batch, image, points, maps, fine) for image in range(len(maps))]
         totals = torch.stack(parts).sum(dim=0) / batch.box_count
-        return dict(zip(("objectness", "box", "corrected box", "class"), totals, strict=True))
+        losses = dict(zip(("objectness", "box", "corrected box", "class"), totals, strict=True))
+        if self.edges:
+            losses["edges"] = 0.25 * self.edges.loss(Scene.of(maps, batch.pixels), batch.targets)
+        return losses
 
     def _image_losses(self, batch: Batch, image: int, points: Points, maps: Tensor, fine: Tensor) -> Tensor:
         target, logits = batch.targets[image], points.logits[image]
         positive, owner = assign_points(points, target.boxes)
         first, truth = points.boxes[image, positive], target.boxes[owner]
-        sure = torch.ones_like(truth[:, 0]) if target.weights is None else target.weights[owner]
+        sure = target.weights[owner]
         weight = sure / torch.bincount(owner, minlength=len(target.boxes))[owner]  # a box's points share it
         box_loss = (generalized_box_iou_loss(first, truth) * weight).sum()
 
         # Objectness learns the IoU that the point's box reaches, with easy points turned down.
-        quality = torch.zeros_like(logits).index_put([positive], sure * _paired_iou(first.detach(), truth))
+        quality = torch.zeros_like(logits).index_put([positive], sure * paired_iou(first.detach(), truth))
         counted = (quality > 0) | ~inside(points.centres, target.crowds).any(dim=1)
         errors = binary_cross_entropy_with_logits(logits, quality, reduction="none")
         objectness_loss = (errors * (logits.sigmoid() - quality) ** 2 * counted).sum() / POINTS_PER_BOX
 
-        some = torch.arange(0, len(owner), len(owner) // SECOND_LOOKS + 1, device=owner.device)
-        jitter = JITTER * (2 * _noise(target.seed, len(some), 4).to(first) - 1)
-        starts = _shift(first[some].detach(), jitter)
-        boxes, classes = self._second_look(starts[None], maps[image, None], fine[image, None])
-        weight = weight[some] * weight.sum() / weight[some].sum().clamp(min=1e-6)
-        corrected_loss = (generalized_box_iou_loss(boxes[0], truth[some]) * weight).sum()
-        class_loss = (cross_entropy(classes[0], target.labels[owner[some]], reduction="none") * weight).sum()
+        some = draw_rows(weight, SECOND_LOOKS, target.seed)
+        jitter = JITTER * (2 * noise(target.seed, len(some), 4).to(first) - 1)
+        starts = shift(first[some].detach(), jitter)
+        boxes, seen = self._second_look(starts[None], fine[image, None])
+        classes = self._name(starts[None], seen, maps[image, None])
+        share = weight.sum() / SECOND_LOOKS
+        corrected_loss = generalized_box_iou_loss(boxes[0], truth[some]).sum() * share
+        class_loss = cross_entropy(classes[0], target.labels[owner[some]], reduction="sum") * share
         return torch.stack([2 * objectness_loss, 2 * box_loss, 2 * corrected_loss, 0.25 * class_loss])
 
     def detect(self, batch: Batch, limit: int, across_classes: bool) -> list[Detections]:
-        results = []
-        for boxes, scores in zip(*self._candidates(self._maps(batch), batch.pixels, limit), strict=True):
+        maps, results = self._maps(batch), []
+        with frozen_precision(maps.device):
+            candidates = self._candidates(maps, batch.pixels, limit)
+        for boxes, scores in zip(*candidates, strict=True):
             if across_classes:
                 labels, scores = scores.argmax(dim=1), scores.sum(dim=1)
-                kept = nms(boxes, scores, OVERLAP_ACROSS)[:limit]
+                kept = nms(boxes, scores, OVERLAP_ACROSS)
+                scores[kept] *= novelty(boxes[kept])
+                kept = kept[scores[kept].argsort(descending=True, stable=True)[:limit]]
             else:
                 scores, pairs = scores.flatten().topk(min(scores.numel(), 2 * max(CANDIDATES, limit)))
                 boxes, labels = boxes[pairs // self.class_count], pairs % self.class_count
@@ -115,40 +141,45 @@ class Lite(Detector):
 
     def candidates(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Boxes [B, K, 4] and scores [B, K, classes] before NMS, for export."""
-        return self._candidates(self._backbone_maps(pixels), pixels, 0)
+        return self._candidates(self._prepare(self._backbone_maps(pixels)), pixels, 0)
 
     def _candidates(self, maps: Tensor, pixels: Tensor, at_least: int) -> tuple[Tensor, Tensor]:
         points, fine = self.pyramid(maps, pixels)
         logits, best = points.logits.topk(torch.sym_min(max(CANDIDATES, at_least), points.logits.shape[1]))
-        boxes, classes = self._second_look(
-            points.boxes.gather(1, best[..., None].expand(-1, -1, 4)), maps, fine
-        )
-        return _vote(boxes, logits), logits.sigmoid()[..., None] * classes.softmax(dim=2)
+        first = take_rows(points.boxes, best)
+        if self.edges:
+            best = distinct_rows(first, max(FINALISTS, 2 * at_least))
+            first, logits = take_rows(first, best), logits.gather(1, best)
+        boxes, seen = self._second_look(first, fine)
+        if self.edges:
+            boxes, evidence = self.edges.fit(Scene.of(maps, pixels), boxes)
+            logits = logits + evidence
+        else:
+            boxes = vote(boxes, logits)
+        return boxes, logits.sigmoid()[..., None] * self._name(first, seen, maps).softmax(dim=2)
 
     def _maps(self, batch: Batch) -> Tensor:
         if self.backbone.training:
-            return self._backbone_maps(batch.pixels).float()
-        return (self.storable_maps(batch.pixels) if batch.maps is None else batch.maps).float()
+            return self._prepare(self._backbone_maps(batch.pixels))
+        return self._prepare(self.storable_maps(batch.pixels) if batch.maps is None else batch.maps)
 
-    def _second_look(self, boxes: Tensor, maps: Tensor, fine: Tensor) -> tuple[Tensor, Tensor]:
-        """Boxes [B, n, 4] -> corrected boxes [B, n, 4] and class logits [B, n, classes]."""
-        stride = self.pyramid.stride
-        seen = self.look(_sample(fine, boxes / (stride / 2)))
-        content = _pool(maps, boxes / stride)
-        classes = self.classify(torch.cat([layer_norm(content, content.shape[2:]), seen], dim=2))
-        return _shift(boxes, 0.2 * self.correct(seen).float()), classes.float()
+    def _prepare(self, maps: Tensor) -> Tensor:
+        return _balance(maps.float()) if self.options.balanced else maps.float()
 
+    def _second_look(self, boxes: Tensor, fine: Tensor) -> tuple[Tensor, Tensor]:
+        """Boxes [B, n, 4] -> corrected boxes [B, n, 4], and what was seen in them [B, n, 2 * width]."""
+        seen = self.look(_sample(fine, boxes / (self.pyramid.stride / 2)))
+        return shift(boxes, 0.2 * self.correct(seen).float()), seen
 
-def _vote(boxes: Tensor, logits: Tensor) -> Tensor:
-    """[B, K, 4]: each box averaged with those that nearly repeat it, the likelier ones counting more."""
-    distances = 1 - _paired_iou(boxes[:, :, None], boxes[:, None])
-    votes = (logits.sigmoid()[:, None] + 1e-9) * torch.exp(-distances.square() / VOTING_SPREAD)
-    with torch.autocast(boxes.device.type, enabled=False):  # sixteen bits would move edges by pixels
-        return votes @ boxes / votes.sum(dim=2, keepdim=True)
+    def _name(self, boxes: Tensor, seen: Tensor, maps: Tensor) -> Tensor:
+        """[B, n, classes] logits."""
+        content = _pool(maps, boxes / self.pyramid.stride)
+        return self.classify(torch.cat([layer_norm(content, content.shape[2:]), seen], dim=2)).float()
 
 
-def _noise(seed: int, *shape: int) -> Tensor:
-    return torch.rand(shape, generator=torch.Generator().manual_seed(seed))
+def _balance(maps: Tensor) -> Tensor:
+    """Channels at one scale. A few of a ViT's are twenty times the rest, and would drown them."""
+    return maps * (maps.square().mean(dim=(2, 3), keepdim=True) + 0.1).rsqrt()
 
 
 def _sample(fine: Tensor, boxes: Tensor) -> Tensor:
@@ -169,17 +200,3 @@ def _pool(maps: Tensor, boxes: Tensor) -> Tensor:
         distance = torch.arange(cells, device=boxes.device) + 0.5 - centre[..., axis, None]
         bells.append((-((distance / (0.3 * size[..., axis, None]).clamp(min=0.5)) ** 2)).softmax(dim=2))
     return (bells[1][..., None] * bells[0][..., None, :]).flatten(2) @ maps.flatten(2).transpose(1, 2)
-
-
-def _shift(boxes: Tensor, shares: Tensor) -> Tensor:
-    """Move each edge by a share of the box's size, never so far that the box turns inside out."""
-    size = boxes[..., 2:] - boxes[..., :2]
-    return boxes + 0.45 * torch.tanh(shares / 0.45) * torch.cat([size, size], dim=-1)
-
-
-def _paired_iou(first: Tensor, second: Tensor) -> Tensor:
-    def area(low: Tensor, high: Tensor) -> Tensor:
-        return (high[..., 0] - low[..., 0]).clamp(min=0) * (high[..., 1] - low[..., 1]).clamp(min=0)
-
-    shared = area(first[..., :2].maximum(second[..., :2]), first[..., 2:].minimum(second[..., 2:]))
-    return shared / (area(*first.chunk(2, dim=-1)) + area(*second.chunk(2, dim=-1)) - shared)

@@ -1,11 +1,14 @@
 """The dense half of `lite`: a pyramid of points that each predict a box, and which of them learn what."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
 from torchvision.ops import box_area
+
+from aptdet_cli.detectors.precision import frozen_precision
 
 LEVELS = 4  # from half the backbone's stride to four times it
 BOX_STRIDES = 5.0  # the size of box that suits a level, in its strides
@@ -28,9 +31,9 @@ def _layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Se
 
 
 class PointPyramid(nn.Module):
-    def __init__(self, channels: int, width: int, stride: int) -> None:
+    def __init__(self, channels: int, width: int, stride: int, centred: bool) -> None:
         super().__init__()
-        self.stride, self.fine_width = stride, width // 2
+        self.stride, self.fine_width, self.centred = stride, width // 2, centred
         self.project = _layer(channels, width, 1)
         self.relate = _layer(len(NEIGHBOURS), width, 1)
         self.context = _layer(width, width)
@@ -56,7 +59,9 @@ class PointPyramid(nn.Module):
 
     def forward(self, maps: Tensor, pixels: Tensor) -> tuple[Points, Tensor]:
         """Maps [B, C, h, w] and their pixels -> the points, and the finest level [B, width / 2, 2h, 2w]."""
-        base = self.project(maps) + self.relate(_likeness(maps.detach()))
+        with frozen_precision(maps.device) if self.training else nullcontext():
+            likeness = _likeness(maps.detach(), self.centred).float()
+        base = self.project(maps) + self.relate(likeness)
         levels = [base + self.context(base)]
         for down, mix in zip(self.down, self.mix, strict=True):
             coarser = down(levels[-1])
@@ -75,13 +80,14 @@ class PointPyramid(nn.Module):
         return Points(centres, strides[:, 0], flat[..., 0], boxes), fine
 
 
-def _likeness(maps: Tensor) -> Tensor:
+def _likeness(maps: Tensor, centred: bool) -> Tensor:
     """[B, neighbours, h, w]: each cell's cosine with cells around it.
 
     These show an object's extent whatever the object is, so they carry over to unseen kinds.
     """
     height, width = maps.shape[2:]
-    cells = normalize(maps[:, ::4].flatten(2).transpose(1, 2), dim=2)  # a quarter of the channels is enough
+    cells = maps[:, ::4].flatten(2).transpose(1, 2)  # a quarter of the channels is enough
+    cells = normalize(cells - cells.mean(dim=1, keepdim=True) if centred else cells, dim=2)
     offsets = torch.tensor(NEIGHBOURS, device=maps.device)
     x = torch.arange(width, device=maps.device)[None, :, None] + offsets[:, 0]
     y = torch.arange(height, device=maps.device)[:, None, None] + offsets[:, 1]

@@ -19,7 +19,7 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 
 @contextmanager
 def frozen_precision(device: torch.device) -> Iterator[None]:
-    """For a backbone that does not learn: float16 on a GPU, and bfloat16 on a CPU that has it."""
+    """For work that needs no gradient: float16 on a GPU, and bfloat16 on a CPU that has it."""
     cpu = torch.cpu.get_capabilities()
     if device.type == "cuda":
         with torch.autocast("cuda", torch.float16):

@@ -114,7 +114,7 @@ def collate(numbered: dict[int, Sample]) -> Batch:
         solid = ~sample.crowd
         masks = None if sample.masks is None else sample.masks[solid]
         boxes, labels, weights = sample.boxes[solid], sample.labels[solid], sample.weights[solid]
-        targets.append(Target(boxes, labels, sample.boxes[~solid], masks, number, weights))
+        targets.append(Target(boxes, labels, weights, sample.boxes[~solid], masks, number))
     sizes = [(sample.pixels.shape[1], sample.pixels.shape[2]) for sample in samples]
     maps = [sample.maps for sample in samples if sample.maps is not None]
     pixels = _stack_padded([sample.pixels for sample in samples])

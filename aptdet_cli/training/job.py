@@ -19,6 +19,7 @@ from aptdet_cli.training.inference import detect_all
 from aptdet_cli.training.loop import run_loop
 from aptdet_cli.training.models import build_detector, recipe_of, start_from
 from aptdet_cli.training.photos import Photos
+from aptdet_cli.training.planning import as_begun
 from aptdet_cli.training.ranks import Ranks
 from aptdet_cli.training.stepping import Stepper, count_steps
 
@@ -63,6 +64,7 @@ def train_run(
 
     with ExitStack() as stack:
         if ranks.first:
+            run = as_begun(run)
             stack.enter_context(claim_run(run, move_outdated))
             check_run(open_run(run.folder))
         if ranks.totals(ranks.first and run.finished) == [1]:

@@ -10,7 +10,7 @@ import numpy as np
 from aptdet_cli.formats.boxes import Boxes
 from aptdet_cli.formats.errors import UserError
 from aptdet_cli.formats.origin import made_by
-from aptdet_cli.formats.runs import Run, digest_of, file_digest
+from aptdet_cli.formats.runs import CARD, Run, digest_of, file_digest, open_run
 from aptdet_cli.recipes import DEFAULT_DETECTOR, default_recipe, load_recipe, override
 from aptdet_cli.recipes.schema import Recipe
 from aptdet_cli.training.models import recipe_of, with_all_options
@@ -90,6 +90,17 @@ def plan_run(
     origin |= {"steps": count_steps(recipe.schedule, len(labels.images)), "images": len(labels.images)}
     origin |= {"labels": source and str(source.resolve()), "init": init and str(init.folder.resolve())}
     return Run(folder, asdict(recipe), labels.classes, identity, origin)
+
+
+def as_begun(run: Run) -> Run:
+    """The run, with the stored recipe of its folder if that lacks only keys from later releases."""
+    if not (run.folder / CARD).exists():
+        return run
+    stored = open_run(run.folder)
+    recipe = recipe_of(stored)
+    if replace(recipe, model=with_all_options(recipe.model)) != recipe_of(run):
+        return run
+    return replace(run, recipe=stored.recipe, identity=run.identity | {"recipe": digest_of(stored.recipe)})
 
 
 def _digest_of_labels(labels: Boxes) -> str:

@@ -1,0 +1,92 @@
+"""The default detector's box operations and edge finder."""
+
+import pytest
+import torch
+from detector_cases import make_batch, small_detector
+from torch.nn.functional import avg_pool2d
+from torchvision.ops import box_iou, nms
+
+from aptdet_cli.detectors.interface import Target
+from aptdet_cli.detectors.lite_boxes import SAME_GUESS, distinct_rows, draw_rows, novelty, paired_iou, shift
+from aptdet_cli.detectors.lite_cues import Scene, contrast_of, cues_around
+from aptdet_cli.detectors.lite_edges import EdgeFinder
+
+SIDE = 96
+
+
+def random_boxes(count):
+    corners = 8 + 30 * torch.rand(count, 2)
+    return torch.cat([corners, corners + 20 + 30 * torch.rand(count, 2)], dim=1).round()
+
+
+def painted(boxes):
+    """For each box, an image of a rectangle on a ground. Both have a random colour and random features."""
+    figure = torch.zeros(len(boxes), 1, SIDE, SIDE)
+    for plane, (x1, y1, x2, y2) in zip(figure, boxes.int().tolist(), strict=True):
+        plane[:, y1:y2, x1:x2] = 1
+    pixels = torch.lerp(*torch.rand(2, len(boxes), 3, 1, 1), figure)
+    maps = torch.lerp(*torch.randn(2, len(boxes), 32, 1, 1), avg_pool2d(figure, 8))
+    return Scene.of(maps + 0.1 * torch.randn_like(maps), pixels)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_distinct_rows_start_with_what_torchvisions_nms_keeps(seed):
+    torch.manual_seed(seed)
+    boxes = random_boxes(30)
+    kept = nms(boxes, -torch.arange(30.0), SAME_GUESS).tolist()
+    [rows] = distinct_rows(boxes[None], 100).tolist()
+    assert len(kept) < 30
+    assert rows == kept + sorted(set(range(30)) - set(kept))
+
+
+def test_a_box_is_novel_as_far_as_no_better_one_covers_it():
+    boxes = torch.tensor([[0, 0, 10, 10], [20, 0, 30, 10], [0, 0, 10, 5], [20, 0, 30, 10]]).float()
+    assert novelty(boxes).tolist() == [1, 1, 0.75, 0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_are_drawn_as_often_as_their_weights_ask(seed):
+    torch.manual_seed(seed)
+    weights = torch.rand(12) * (torch.arange(12) % 3 > 0)
+    counts = torch.bincount(draw_rows(weights, 40, seed), minlength=12)
+    assert (counts - 40 * weights / weights.sum()).abs().max() < 1
+    assert counts[::3].sum() == 0
+
+
+def test_a_box_on_an_object_has_more_contrast_than_one_beside_it():
+    torch.manual_seed(0)
+    boxes = torch.tensor([[8.0, 8, 40, 40], [56, 56, 88, 88]])
+    [[on, beside]] = contrast_of(cues_around(painted(boxes[:1]), boxes[None]))
+    assert on > 1 and abs(beside) < 0.2
+
+
+def test_the_edge_finder_learns_to_fit_objects_that_it_has_never_seen():
+    torch.manual_seed(0)
+    finder = EdgeFinder(8)
+    optimizer = torch.optim.Adam(finder.parameters(), 5e-3)
+    for step in range(120):
+        boxes = random_boxes(2)
+        targets = [Target(box[None], torch.zeros(1), torch.ones(1), boxes[:0], seed=step) for box in boxes]
+        optimizer.zero_grad()
+        finder.loss(painted(boxes), targets).backward()
+        optimizer.step()
+
+    truth = random_boxes(32)
+    starts = shift(truth, 0.4 * torch.rand(32, 4) - 0.2)
+    fitted, _ = finder.fit(painted(truth), starts[:, None])
+    torch.testing.assert_close(paired_iou(starts, truth), box_iou(starts, truth).diag())
+    assert paired_iou(starts, truth).mean() < 0.72
+    assert paired_iou(fitted[:, 0], truth).mean() > 0.85
+
+
+@torch.no_grad()
+def test_labels_of_less_weight_teach_less():
+    detector = small_detector("lite", 3, "test_vit").eval()
+    batch = make_batch(detector)
+    whole = detector.losses(batch)
+    for target in batch.targets:
+        target.weights = torch.full((len(target.boxes),), 0.5)
+    halved = detector.losses(batch)
+    for name in ("box", "corrected box", "class"):
+        assert halved[name] == pytest.approx(whole[name] / 2)
+    assert halved["objectness"] < whole["objectness"] / 2
