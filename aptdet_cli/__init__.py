@@ -1,3 +1,3 @@
 """Pretrain object detectors on unlabelled images."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -115,9 +115,12 @@ def test_a_run_stored_before_an_option_existed_predicts_and_counts_as_trained():
     write_card(replace(run, identity=run.identity | {"recipe": digest_of(run.recipe)}))
 
     assert json.loads(aptdet("predict", "run", "images").stdout)["annotations"] == before
-    again = aptdet("train", "labels.json", "--recipe", "run/recipe.toml", "-o", "run")
-    assert "already trained" in again.stderr
+    assert "--recipe run/recipe.toml" in aptdet("train", "labels.json", *TINY, "-o", "run", status=1).stderr
+    again = ("train", "labels.json", "--recipe", "run/recipe.toml", "-o", "run")
+    assert "already trained" in aptdet(*again).stderr
     assert "every layer" in aptdet("train", "labels.json", *TINY, "--init", "run", "-o", "next").stderr
+    aptdet(*again, "--seed", 1, "--move-outdated")
+    assert open_run(Path("run")).recipe["model"]["options"]["edge_width"] == 0
 
 
 def test_class_layers_carry_over_only_within_one_clustering():

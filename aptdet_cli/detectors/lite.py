@@ -6,6 +6,7 @@ them to what they hold. Objectness is apart from class, so it survives a change 
 pseudo-classes cost almost nothing.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -35,6 +36,7 @@ from aptdet_cli.detectors.lite_cues import Scene
 from aptdet_cli.detectors.lite_edges import EdgeFinder
 from aptdet_cli.detectors.lite_points import PointPyramid, Points, assign_points, inside
 from aptdet_cli.detectors.precision import frozen_precision
+from aptdet_cli.formats.errors import UserError
 
 CANDIDATES = 800
 FINALISTS = 300  # of the candidates, which go to the edge finder
@@ -51,8 +53,9 @@ class LiteOptions:
     width: int = 96
     layers: tuple[int, ...] = ()  # of the backbone. By default those that `featurize` takes
     dropout: float = 0.1  # of the backbone's channels
-    balanced: bool = False  # whether the backbone's channels are brought to one scale
-    edge_width: int = 0  # of the edge finder; 0 for none
+    # The recipes turn these on. They are off here, since a stored run that lacks the keys had neither.
+    balanced: bool = False  # bring the backbone's channels to one scale, and compare cells less their mean
+    edge_width: int = 0  # of the edge finder. With 0, there is none, and near boxes vote on the edges
 
 
 class Lite(Detector):
@@ -60,6 +63,8 @@ class Lite(Detector):
 
     def __init__(self, backbone: Backbone, class_count: int, options: LiteOptions) -> None:
         super().__init__(backbone, class_count, options)
+        if options.edge_width < 0:
+            raise UserError(f"model.options.edge_width: {options.edge_width} is too small; give 0 or more")
         depth = len(backbone.strides)
         self.layers = sorted({layer % depth for layer in options.layers or backbone.usual_layers()})
         self.pad_multiple = backbone.strides[self.layers[-1]]
@@ -70,7 +75,7 @@ class Lite(Detector):
         self.look = nn.Sequential(nn.Linear(self.pyramid.fine_width * GRID**2, 2 * options.width), nn.ReLU())
         self.correct = nn.Linear(2 * options.width, 4)
         self.classify = nn.Linear(channels + 2 * options.width, class_count)
-        self.edges = EdgeFinder(options.edge_width) if options.edge_width > 0 else None
+        self.edges = EdgeFinder(options.edge_width) if options.edge_width else None
         for layer in (self.correct, self.classify):
             nn.init.zeros_(layer.weight)
             nn.init.zeros_(layer.bias)
@@ -124,7 +129,7 @@ class Lite(Detector):
 
     def detect(self, batch: Batch, limit: int, across_classes: bool) -> list[Detections]:
         maps, results = self._maps(batch), []
-        with frozen_precision(maps.device):
+        with nullcontext() if maps.is_cuda else frozen_precision(maps.device):  # a GPU keeps the caller's
             candidates = self._candidates(maps, batch.pixels, limit)
         for boxes, scores in zip(*candidates, strict=True):
             if across_classes:

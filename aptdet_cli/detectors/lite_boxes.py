@@ -41,7 +41,7 @@ def vote(boxes: Tensor, logits: Tensor) -> Tensor:
 
 
 def distinct_rows(boxes: Tensor, count: int) -> Tensor:
-    """[B, count] of boxes [B, K, 4] that come best first: those that NMS would keep, then the rest."""
+    """[B, count] of boxes [B, K, 4] that come best first: what a few rounds of NMS keep, then the rest."""
     covers = (paired_iou(boxes[:, :, None], boxes[:, None]) > SAME_GUESS).float().triu(diagonal=1)
     kept = torch.ones_like(covers[:, :1])
     for _ in range(NMS_ROUNDS):  # a box that was dropped covers no other in the next round

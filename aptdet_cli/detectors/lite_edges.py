@@ -14,6 +14,7 @@ LOOKS = 16  # boxes an image in training
 JITTER = 0.35  # of a box's size
 EDGE_SPREAD = 0.025  # in box sizes: how far off a label's edge is expected to be
 USUAL_DOUBT = 0.05  # likewise
+CONTRAST_POWER, SIZE_POWER = 0.5, 0.2
 OUTWARDS = (-1, -1, 1, 1)
 
 
@@ -38,7 +39,8 @@ class Edges:
         expected = (chances * self.places).sum(dim=3, keepdim=True)
         doubt = (chances * (self.places - expected).abs()).sum(dim=3).mean(dim=2)
         size = centre_and_size(self.starts)[1].log().mean(dim=2).exp() / USUAL_SIDE
-        return 20 * (USUAL_DOUBT - doubt) + 0.5 * self.contrasts.clamp(min=0.01).log() + 0.2 * size.log()
+        standing_out = self.contrasts.clamp(min=0.01) ** CONTRAST_POWER * size**SIZE_POWER
+        return 1 - doubt / USUAL_DOUBT + standing_out.log()
 
     def errors(self, truth: Tensor) -> Tensor:
         """[B, n]: how unlikely the true boxes are. Where a part and its whole compete, both can be likely."""
@@ -79,7 +81,10 @@ class EdgeFinder(nn.Module):
         return Edges(boxes, logits, lines + 0.06 * nudges.tanh(), contrast_of(cues))
 
     def loss(self, scene: Scene, targets: list[Target]) -> Tensor:
-        """The finder learns to bring shaken labels back."""
+        """The finder learns to bring shaken labels back.
+
+        Weights only choose among an image's labels: a region has an outline, be it an object or not.
+        """
         truths, starts = [], []
         for target in targets:
             truth = target.boxes[draw_rows(target.weights, LOOKS, target.seed)]

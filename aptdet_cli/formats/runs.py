@@ -129,7 +129,10 @@ def claim_run(run: Run, move_outdated: bool) -> Iterator[None]:
             return
         changed = " and ".join(name for name in run.identity if there.get(name) != run.identity[name])
         if not move_outdated:
-            raise UserError(f"{folder}: this run differs in its {changed}; use another -o or --move-outdated")
+            keep = f", or go on with --recipe {folder / RECIPE}" if changed == "recipe" else ""
+            raise UserError(
+                f"{folder}: this run differs in its {changed}; use another -o or --move-outdated{keep}"
+            )
         names = (folder.with_name(f"{folder.name}.old{number}") for number in itertools.count(1))
         aside = folder.rename(next(name for name in names if not name.exists()))
         log.warning("%s differs in its %s, and is now %s", folder, changed, aside)

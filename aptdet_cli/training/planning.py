@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -93,14 +94,16 @@ def plan_run(
 
 
 def as_begun(run: Run) -> Run:
-    """The run, with the stored recipe of its folder if that lacks only keys from later releases."""
+    """The run as its folder has it, if the two differ only in recipe keys that a later release added."""
     if not (run.folder / CARD).exists():
         return run
     stored = open_run(run.folder)
-    recipe = recipe_of(stored)
-    if replace(recipe, model=with_all_options(recipe.model)) != recipe_of(run):
-        return run
-    return replace(run, recipe=stored.recipe, identity=run.identity | {"recipe": digest_of(stored.recipe)})
+    if run.identity | {"recipe": digest_of(stored.recipe)} == stored.identity:
+        with suppress(UserError):  # a recipe that we cannot read is not this one
+            recipe = recipe_of(stored)
+            if replace(recipe, model=with_all_options(recipe.model)) == recipe_of(run):
+                return replace(run, recipe=stored.recipe, identity=stored.identity)
+    return run
 
 
 def _digest_of_labels(labels: Boxes) -> str:
