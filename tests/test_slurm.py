@@ -42,6 +42,7 @@ job=$(awk '$2 == "stage1" { print $1 }' first.txt)
 until [[ -s $out/stage1/metrics.jsonl ]]; do [[ $(queue) ]]; sleep 0.05; done
 scancel --batch --signal=USR1 $job
 until [[ $(queue --jobs=$job --format=%T) == PENDING ]]; do [[ $(queue) ]]; sleep 0.3; done
+sleep 2  # SLURM fails a job that restarts within the second in which its credential was revoked
 scontrol update JobId=$job StartTime=now
 drain
 slurm/submit.sh > finished.txt
