@@ -16,12 +16,15 @@ import pytest
 from generated_tables import as_stream, features_of, proposals_of, save_features, save_proposals, writer
 from program import APTDET, aptdet, shell
 
+from aptdet_cli.formats.box_columns import masks_in
 from aptdet_cli.formats.box_files import read_boxes, write_boxes
-from aptdet_cli.formats.boxes import Classes
+from aptdet_cli.formats.boxes import Classes, offsets_of
 from aptdet_cli.formats.errors import UserError
 from aptdet_cli.formats.features import read_features, write_features
-from aptdet_cli.formats.proposals import read_proposals
-from aptdet_cli.formats.records import BLOCK_IMAGES, Header, Skipped
+from aptdet_cli.formats.inputs import open_input
+from aptdet_cli.formats.proposals import ImageProposals
+from aptdet_cli.formats.records import BLOCK_IMAGES, Header, Skipped, images_in, read_records
+from aptdet_cli.formats.tables import open_table
 
 
 @pytest.fixture(params=["file", "stream"])
@@ -33,8 +36,17 @@ def keep(request, tmp_path):
 
 
 def proposals_as_lists(path):
-    with read_proposals(path) as (header, records):
+    with open_input(path) as opened, open_table(opened, "proposals") as table:
+        header, records = read_records(opened, table, proposals_in, None)
         return [header, *map(as_lists, records)]
+
+
+def proposals_in(block):
+    offsets, masks = offsets_of(block["box_counts"]), masks_in(block)
+    for index, image in enumerate(images_in(block)):
+        rows = np.arange(offsets[index], offsets[index + 1])
+        xywh, scores, descriptors = (block[name][rows] for name in ("xywh", "scores", "descriptors"))
+        yield ImageProposals(*image, xywh, scores, masks.take(rows), descriptors)
 
 
 def as_lists(record):
