@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from aptdet_cli import __version__
-from aptdet_cli.formats.errors import UserError
+from aptdet_cli.errors import UserError
 
 # In pipeline order. The summaries live here so that `aptdet --help` imports no command.
 COMMANDS = {

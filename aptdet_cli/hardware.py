@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from aptdet_cli.formats.errors import UserError
+from aptdet_cli.errors import UserError
 
 if TYPE_CHECKING:
     import torch

@@ -14,9 +14,9 @@ import click
 import numpy as np
 from running import aptdet
 
+from aptdet_cli.detectors import DETECTORS
 from aptdet_cli.formats.box_files import read_boxes, write_boxes
 from aptdet_cli.formats.sources import locate_images
-from aptdet_cli.recipes import detector_names
 
 IMAGES = 4
 LEAST_AP50, LEAST_MASK_AP50 = 0.9, 0.7
@@ -54,7 +54,7 @@ def child_seconds() -> float:
 
 @click.command(help=__doc__)
 @click.argument("labels", type=click.Path(exists=True, path_type=Path))
-@click.argument("detectors", nargs=-1, type=click.Choice(detector_names()))
+@click.argument("detectors", nargs=-1, type=click.Choice(list(DETECTORS)))
 @click.option("--set", "overrides", multiple=True, metavar="TABLE.KEY=VALUE", help="Change a recipe value.")
 def main(labels: Path, detectors: tuple[str, ...], overrides: tuple[str, ...]) -> None:
     failed = []
@@ -62,7 +62,7 @@ def main(labels: Path, detectors: tuple[str, ...], overrides: tuple[str, ...]) -
         truth = Path(folder, "handful.json")
         write_handful(labels, truth)
         print(f"{'detector':20}{'AP':>8}{'AP50':>8}{'mask AP50':>12}{'core-seconds':>15}")
-        for name in detectors or detector_names():
+        for name in detectors or list(DETECTORS):
             run, start = Path(folder, name), child_seconds()
             changes = [f"--set={change}" for change in (*REDUCED, *SETTINGS.get(name, ()), *overrides)]
             aptdet("train", truth, "--detector", name, *changes, "-o", run)

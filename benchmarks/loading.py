@@ -17,17 +17,17 @@ from pathlib import Path
 import click
 import torch
 
+from aptdet_cli.amp import mixed_precision
+from aptdet_cli.boxes import Boxes
+from aptdet_cli.data.dataset import TrainDataset, data_loader, to_device
+from aptdet_cli.data.feature_cache import ImageCache
+from aptdet_cli.data.labels import read_labels
+from aptdet_cli.detectors.factory import build_detector
 from aptdet_cli.detectors.interface import Batch
-from aptdet_cli.detectors.precision import mixed_precision
-from aptdet_cli.formats.boxes import Boxes
 from aptdet_cli.hardware import choose_device, usable_cores
 from aptdet_cli.recipes import load_recipe
 from aptdet_cli.recipes.schema import Recipe
-from aptdet_cli.training.data import Samples, load_ahead, to_device
-from aptdet_cli.training.labels import read_labels
-from aptdet_cli.training.models import build_detector
-from aptdet_cli.training.photos import Photos
-from aptdet_cli.training.ranks import Ranks
+from aptdet_cli.training.distributed import Ranks
 from aptdet_cli.training.stepping import Stepper
 
 RECIPES = ("deformable-detr-pretrain", "vidt-pretrain", "mask-rcnn-pretrain", "cascade-mask-rcnn-pretrain")
@@ -56,11 +56,11 @@ def time_steps(
     size = recipe.schedule.device_batch
     detector = build_detector(replace(recipe.model, weights="none"), len(labels.classes)).to(device)
     stepper = Stepper(detector, replace(recipe.schedule, batch=size), Ranks(device))
-    photos = Photos(labels.images, recipe.input, detector.pad_multiple)
-    samples = Samples(labels, photos, recipe.augment, detector.learns_masks, seed=0)
+    photos = ImageCache(labels.images, recipe.input, detector.pad_multiple)
+    samples = TrainDataset(labels, photos, recipe.augment, detector.learns_masks, seed=0)
     numbers = ([list(range(step * size, (step + 1) * size))] for step in range(steps + 1))
     times = []
-    with closing(load_ahead(samples, numbers, device)) as loads:
+    with closing(data_loader(samples, numbers, device)) as loads:
         for _ in range(steps + 1):
             start = now()
             [batch] = next(loads).batches

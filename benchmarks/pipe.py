@@ -19,13 +19,13 @@ from pathlib import Path
 import click
 import torch
 
+from aptdet_cli.amp import frozen_precision
+from aptdet_cli.backbones import load_backbone
 from aptdet_cli.commands.featurize import DEFAULT_ENCODER
-from aptdet_cli.detectors.backbones import load_backbone
-from aptdet_cli.detectors.precision import frozen_precision
 from aptdet_cli.discovery.encoder import LONGEST_ASPECT
 from aptdet_cli.evaluation.metrics import score_boxes
+from aptdet_cli.files.images import load_resized
 from aptdet_cli.formats.box_files import read_boxes
-from aptdet_cli.formats.images import load_resized
 from aptdet_cli.formats.sources import find_images
 from aptdet_cli.hardware import choose_device, usable_cores
 

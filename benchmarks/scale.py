@@ -20,14 +20,14 @@ import click
 import h5py
 import numpy as np
 
+from aptdet_cli.boxes import ImageSet, Masks, Ragged
+from aptdet_cli.boxes.rle import encode_mask
+from aptdet_cli.boxes.shards import take_shard
 from aptdet_cli.cli import aptdet
 from aptdet_cli.discovery import pseudo_classes
 from aptdet_cli.formats.box_files import read_boxes, write_boxes
-from aptdet_cli.formats.boxes import ImageSet, Masks, Ragged
-from aptdet_cli.formats.masks import encode_mask
-from aptdet_cli.formats.proposals import ImageProposals, write_proposals
-from aptdet_cli.formats.records import Header
-from aptdet_cli.formats.shards import take_shard
+from aptdet_cli.formats.hdf5.proposals import ImageProposals, write_proposals
+from aptdet_cli.formats.hdf5.records import Header
 
 BOXES_PER_IMAGE, SHARDS = 40, 8
 SIZE, GRID = (500, 375), (148, 112)

@@ -18,13 +18,13 @@ import torch
 from sklearn.cluster import SpectralClustering
 from torch import Tensor
 
+from aptdet_cli.boxes import Boxes, offsets_of
 from aptdet_cli.discovery import spectral
 from aptdet_cli.discovery.embeddings import affinities
 from aptdet_cli.discovery.proposer import batch_of
 from aptdet_cli.evaluation.metrics import score_boxes
 from aptdet_cli.formats.box_files import read_boxes
-from aptdet_cli.formats.boxes import Boxes, offsets_of
-from aptdet_cli.formats.features import ImageFeatures, read_features
+from aptdet_cli.formats.hdf5.features import ImageFeatures, read_features
 
 
 def scikit_learn_cells(maps: Tensor, seed: int) -> Tensor:

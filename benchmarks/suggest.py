@@ -13,8 +13,8 @@ import click
 import numpy as np
 from running import aptdet
 
+from aptdet_cli.boxes.pairing import pair_images
 from aptdet_cli.formats.box_files import read_boxes, write_boxes
-from aptdet_cli.formats.pairing import pair_images
 from aptdet_cli.formats.sources import locate_images
 
 

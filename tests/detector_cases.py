@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import torch
 
+from aptdet_cli.detectors.factory import build_detector, default_recipe
 from aptdet_cli.detectors.interface import Batch, Target
-from aptdet_cli.recipes import default_recipe, load_recipe
-from aptdet_cli.training.models import build_detector
+from aptdet_cli.recipes import load_recipe
 
 # Where a quick recipe's own backbone is needlessly slow for a test.
 SMALL_BACKBONES = {
@@ -17,12 +17,12 @@ SMALL_BACKBONES = {
 }
 
 
-def small_detector(name, class_count, backbone=None, **options):
+def small_detector(name, num_classes, backbone=None, **options):
     model = load_recipe(default_recipe(name, real_labels=False)).model
     backbone = backbone or SMALL_BACKBONES.get(name, model.backbone)
     torch.manual_seed(0)
     model = replace(model, backbone=backbone, weights="none", options=model.options | options)
-    return build_detector(model, class_count)
+    return build_detector(model, num_classes)
 
 
 def make_target(size, boxes, labels, masks=False, crowds=(), seed=0):
@@ -41,7 +41,7 @@ def make_batch(detector, masks=False, boxes=True):
     side = -(-96 // detector.pad_multiple) * detector.pad_multiple
     sizes = [(side, side), (side - detector.pad_multiple, side)]
     corners = [[[0.1, 0.1, 0.6, 0.7], [0.5, 0.4, 0.95, 0.9]], [[0.2, 0.1, 0.8, 0.9]]] if boxes else [[], []]
-    labels = [[0, detector.class_count - 1], [0]] if boxes else [[], []]
+    labels = [[0, detector.num_classes - 1], [0]] if boxes else [[], []]
     targets = [make_target(sizes[i], corners[i], labels[i], masks, seed=i) for i in range(2)]
     pixels = torch.rand(2, 3, side, side, generator=torch.Generator().manual_seed(0))
     pixels[1, :, sizes[1][0] :] = 0

@@ -9,12 +9,12 @@ from unittest import mock
 import numpy as np
 from pycocotools import mask as rle
 
-from aptdet_cli.formats.boxes import ImageSet, Masks, Ragged
-from aptdet_cli.formats.features import ImageFeatures, write_features
-from aptdet_cli.formats.origin import made_by, made_from
-from aptdet_cli.formats.proposals import ImageProposals, write_proposals
-from aptdet_cli.formats.records import Header, Skipped
-from aptdet_cli.formats.shards import take_shard
+from aptdet_cli.boxes import ImageSet, Masks, Ragged
+from aptdet_cli.boxes.shards import take_shard
+from aptdet_cli.files.provenance import made_by, made_from
+from aptdet_cli.formats.hdf5.features import ImageFeatures, write_features
+from aptdet_cli.formats.hdf5.proposals import ImageProposals, write_proposals
+from aptdet_cli.formats.hdf5.records import Header, Skipped
 
 GROUPS = 4
 

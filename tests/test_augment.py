@@ -6,10 +6,10 @@ import torch
 from shapes import COLOURS, write_shapes
 from torch.nn.functional import avg_pool2d
 
+from aptdet_cli.data.dataset import Load, TrainDataset
+from aptdet_cli.data.feature_cache import ImageCache
+from aptdet_cli.data.labels import read_labels
 from aptdet_cli.recipes.schema import Augment, Input
-from aptdet_cli.training.data import Load, Samples
-from aptdet_cli.training.labels import read_labels
-from aptdet_cli.training.photos import Photos
 
 SETTINGS = {
     "whole": Augment(scale=(0.5, 1.5)),
@@ -19,7 +19,7 @@ SETTINGS = {
 }
 
 
-class PhotosWithMaps(Photos):
+class PhotosWithMaps(ImageCache):
     """The maps are the pixels at a stride of 4, so the two can be compared after augmentation."""
 
     def __getitem__(self, index):
@@ -29,7 +29,7 @@ class PhotosWithMaps(Photos):
 
 def draw_samples(tmp_path, settings, count=30):
     labels = read_labels(write_shapes(tmp_path), None, False)
-    samples = Samples(labels, PhotosWithMaps(labels.images, Input(128, 192), 16), settings, True, seed=0)
+    samples = TrainDataset(labels, PhotosWithMaps(labels.images, Input(128, 192), 16), settings, True, seed=0)
     channels = [np.argmax(COLOURS[name]) for name in labels.classes.names]
     return [samples.sample(number, Load()) for number in range(count)], channels
 
@@ -75,7 +75,10 @@ def test_pasted_objects_hide_the_masks_beneath_them(tmp_path):
 
 def test_an_epoch_shows_every_image_once(tmp_path):
     labels = read_labels(write_shapes(tmp_path), None, False)
-    samples, load = Samples(labels, Photos(labels.images, Input(64, 96), 16), Augment(), False, 0), Load()
+    samples, load = (
+        TrainDataset(labels, ImageCache(labels.images, Input(64, 96), 16), Augment(), False, 0),
+        Load(),
+    )
     for number in range(12):
         samples.sample(number, load)
     assert sorted(load.names[:6]) == sorted(load.names[6:]) == labels.images.names.tolist()
@@ -86,8 +89,8 @@ def test_weights_follow_scores_and_stay_with_their_boxes(tmp_path):
     labels = read_labels(write_shapes(tmp_path), None, False)
     first = np.arange(len(labels)) == labels.offsets[labels.image_of_rows()]
     labels = replace(labels, labels=first.astype(np.int32), scores=np.where(first, 0.8, 0.4))
-    photos = Photos(labels.images, Input(128, 192, score_power=2), 16)
-    samples = Samples(labels, photos, Augment(crop=160, mosaic=1.0, copy_paste=1.0), False, seed=0)
+    photos = ImageCache(labels.images, Input(128, 192, score_power=2), 16)
+    samples = TrainDataset(labels, photos, Augment(crop=160, mosaic=1.0, copy_paste=1.0), False, seed=0)
     [batch] = samples[[list(range(10))]].batches
     pairs = {pair for t in batch.targets for pair in zip(t.labels.tolist(), t.weights.tolist(), strict=True)}
     assert pairs == {(1, 1.0), (0, 0.25)}

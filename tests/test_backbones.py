@@ -16,9 +16,9 @@ import torchvision
 from safetensors.torch import save_file
 from torchvision.transforms.functional import normalize
 
-from aptdet_cli.detectors import backbones
-from aptdet_cli.detectors.backbones import backbone_name_in, load_backbone
-from aptdet_cli.formats.errors import UserError
+from aptdet_cli import backbones
+from aptdet_cli.backbones import backbone_name_in, load_backbone
+from aptdet_cli.errors import UserError
 
 SWIN = "swin_nano_patch4_window7_224"
 

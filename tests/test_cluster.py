@@ -11,8 +11,8 @@ from pycocotools.coco import COCO
 
 from aptdet_cli.discovery import pseudo_classes
 from aptdet_cli.formats.box_files import read_boxes
-from aptdet_cli.formats.proposals import write_proposals
-from aptdet_cli.formats.records import Header
+from aptdet_cli.formats.hdf5.proposals import write_proposals
+from aptdet_cli.formats.hdf5.records import Header
 
 
 @pytest.fixture(autouse=True)

@@ -7,9 +7,9 @@ from labelled import coco, photos, save
 from program import aptdet, shell
 from pycocotools.coco import COCO
 
+from aptdet_cli.boxes.builder import MAX_BOXES_PER_IMAGE
+from aptdet_cli.errors import UserError
 from aptdet_cli.formats.box_files import read_boxes
-from aptdet_cli.formats.collecting import MAX_BOXES_PER_IMAGE
-from aptdet_cli.formats.errors import UserError
 from aptdet_cli.formats.sources import find_images, locate_images
 
 

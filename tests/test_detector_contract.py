@@ -6,13 +6,13 @@ import pytest
 import torch
 from detector_cases import make_batch, make_target, small_detector
 
-from aptdet_cli.recipes import detector_names
-from aptdet_cli.training.models import is_within
+from aptdet_cli.detectors import DETECTORS
+from aptdet_cli.detectors.factory import is_within
 
 CLASSES = 2048
 
 
-@pytest.fixture(scope="module", params=detector_names())
+@pytest.fixture(scope="module", params=list(DETECTORS))
 def name(request):
     return request.param
 

@@ -12,14 +12,14 @@ from torch import nn
 from torchvision.models.detection import FCOS
 from torchvision.ops import box_convert
 
-from aptdet_cli.detectors.box_tools import best_detections, crop_masks, in_crowd
+from aptdet_cli.detectors.box_ops import best_detections, crop_masks, in_crowd
+from aptdet_cli.detectors.detr.matcher import hungarian_match, set_losses
+from aptdet_cli.detectors.factory import build_detector
 from aptdet_cli.detectors.fcos import CELLS_PER_BOX, assign_cells
 from aptdet_cli.detectors.interface import Batch
-from aptdet_cli.detectors.set_losses import match_queries, set_losses
-from aptdet_cli.detectors.vidt_masks import MaskCoder
-from aptdet_cli.formats.errors import UserError
+from aptdet_cli.detectors.vidt.masks import MaskCoder
+from aptdet_cli.errors import UserError
 from aptdet_cli.recipes.schema import Model
-from aptdet_cli.training.models import build_detector
 
 OURS = ["fcos", "mask-rcnn", "cascade-mask-rcnn", "vidt"]
 
@@ -88,7 +88,7 @@ def test_the_matching_has_the_least_loss_of_all():
         return sum(set_losses(logits, boxes, target, scale, queries, rows).values()).item()
 
     least = min(total(torch.tensor(some), torch.arange(3)) for some in itertools.permutations(range(5), 3))
-    assert total(*match_queries(logits, boxes, target, scale)) == pytest.approx(least)
+    assert total(*hungarian_match(logits, boxes, target, scale)) == pytest.approx(least)
 
 
 def test_mask_codes_are_scipys_cosine_transform_in_zig_zag_order():

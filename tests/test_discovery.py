@@ -10,9 +10,9 @@ from PIL import Image
 from program import aptdet, shell
 from shapes import write_shapes
 
+from aptdet_cli.boxes.rle import decode_mask
 from aptdet_cli.formats.box_files import read_boxes
-from aptdet_cli.formats.features import read_features
-from aptdet_cli.formats.masks import decode_mask
+from aptdet_cli.formats.hdf5.features import read_features
 
 ENCODER = ("--encoder", "test_vit", "--weights", "none", "--size", "128")
 METHODS = ["trees", "spectral", "selective-search"]

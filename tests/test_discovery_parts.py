@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 from torch.nn.functional import scaled_dot_product_attention
 from torchvision.ops import box_iou, masks_to_boxes
 
-from aptdet_cli.detectors.precision import _HeadByHead
+from aptdet_cli.amp import _HeadByHead
 from aptdet_cli.discovery import embeddings, regions, spectral
 from aptdet_cli.discovery.forest import grow_forest
 from aptdet_cli.discovery.superpixels import find_superpixels

@@ -12,12 +12,12 @@ from pycocotools import mask as rle
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from aptdet_cli.boxes import Masks, Ragged
+from aptdet_cli.boxes.builder import image_set
+from aptdet_cli.boxes.pairing import pair_images
+from aptdet_cli.boxes.rle import encode_mask, full_size_mask
+from aptdet_cli.errors import UserError
 from aptdet_cli.formats.box_files import read_boxes
-from aptdet_cli.formats.boxes import Masks, Ragged
-from aptdet_cli.formats.collecting import image_set
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.masks import encode_mask, full_size_mask
-from aptdet_cli.formats.pairing import pair_images
 
 STATS = "AP AP50 AP75 AP_small AP_medium AP_large AR1 AR10 AR100 AR_small AR_medium AR_large".split()  # noqa: SIM905
 

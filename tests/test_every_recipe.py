@@ -9,13 +9,13 @@ import torch
 from detector_cases import small_detector
 from PIL import Image
 
-from aptdet_cli.formats.boxes import Boxes, Classes, ImageSet, Masks, Ragged
-from aptdet_cli.formats.masks import encode_mask
+from aptdet_cli.boxes import Boxes, Classes, ImageSet, Masks, Ragged
+from aptdet_cli.boxes.rle import encode_mask
+from aptdet_cli.data.dataset import TrainDataset
+from aptdet_cli.data.feature_cache import ImageCache
+from aptdet_cli.detectors.factory import build_detector
 from aptdet_cli.recipes import load_recipe, recipe_names
-from aptdet_cli.training.data import Samples
-from aptdet_cli.training.models import build_detector
-from aptdet_cli.training.photos import Photos
-from aptdet_cli.training.ranks import Ranks
+from aptdet_cli.training.distributed import Ranks
 from aptdet_cli.training.stepping import Stepper, count_steps, learning_rate
 
 SIDE = 64
@@ -70,9 +70,9 @@ def test_a_recipes_model_builds_at_full_size(name):
 def test_a_recipe_steps_at_a_reduced_size(name, labels):
     recipe = load_recipe(name)
     detector = shared_detector(recipe.model.detector, 2).requires_grad_(True)
-    photos = Photos(labels.images, replace(recipe.input, short_side=SIDE), detector.pad_multiple)
+    photos = ImageCache(labels.images, replace(recipe.input, short_side=SIDE), detector.pad_multiple)
     augment = replace(recipe.augment, crop=SIDE)
-    load = Samples(labels, photos, augment, with_masks=True, seed=0)[[[0]]]
+    load = TrainDataset(labels, photos, augment, with_masks=True, seed=0)[[[0]]]
     stepper = Stepper(detector, replace(recipe.schedule, batch=1), Ranks(torch.device("cpu")))
     head = detector.get_submodule(detector.class_layers()[0])
     before = torch.nn.utils.parameters_to_vector(head.parameters())

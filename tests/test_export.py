@@ -15,10 +15,10 @@ from torchvision.models.detection.roi_heads import paste_masks_in_image
 from torchvision.ops import clip_boxes_to_image
 from torchvision.transforms.functional import to_tensor
 
-from aptdet_cli.detectors.backbones import backbone_name_in, load_backbone
+from aptdet_cli.backbones import backbone_name_in, load_backbone
+from aptdet_cli.detectors.factory import load_detector
 from aptdet_cli.detectors.interface import Batch
 from aptdet_cli.formats.runs import open_run
-from aptdet_cli.training.models import load_detector
 
 SIZE = (64, 96)
 CLASSES = {7: "sea 'lion'", 30: "海星"}
@@ -130,7 +130,7 @@ def test_timm_and_aptdet_both_load_an_exported_backbone(folder, outputs, pixels)
 
 
 def test_the_papers_mask_rcnn_has_the_keys_and_shapes_of_torchvisions():
-    from aptdet_cli.detectors.mask_rcnn import MaskRcnn
+    from aptdet_cli.detectors.rcnn.model import MaskRcnn
     from aptdet_cli.exporting.to_torchvision import _with_torchvision_names
 
     with torch.device("meta"):

@@ -8,9 +8,9 @@ from labelled import coco, photos, save
 from PIL import Image, ImageOps
 from program import shell
 
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.images import BrokenImage, Skips, image_size, load_resized, open_image
 from aptdet_cli.formats import sources
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.images import BrokenImage, Skips, image_size, load_resized, open_image
 from aptdet_cli.formats.sources import find_images, is_boxes_file
 
 QUARTERS = np.kron([[0, 80], [160, 240]], np.ones((24, 32))).astype(np.uint8)

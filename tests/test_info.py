@@ -6,9 +6,9 @@ import pytest
 from generated_tables import as_stream, save_features, save_proposals
 from program import aptdet
 
+from aptdet_cli.boxes import ONE_CLASS
+from aptdet_cli.files.provenance import made_by
 from aptdet_cli.formats import runs
-from aptdet_cli.formats.boxes import ONE_CLASS
-from aptdet_cli.formats.origin import made_by
 from aptdet_cli.recipes import load_recipe
 
 

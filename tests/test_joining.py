@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from generated_tables import save_proposals
 
+from aptdet_cli.boxes import Classes
+from aptdet_cli.errors import UserError
 from aptdet_cli.formats.box_files import join_boxes, read_boxes, write_boxes
-from aptdet_cli.formats.boxes import Classes
-from aptdet_cli.formats.errors import UserError
 
 
 @pytest.fixture

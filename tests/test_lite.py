@@ -7,9 +7,16 @@ from torch.nn.functional import avg_pool2d
 from torchvision.ops import box_iou, nms
 
 from aptdet_cli.detectors.interface import Target
-from aptdet_cli.detectors.lite_boxes import SAME_GUESS, distinct_rows, draw_rows, novelty, paired_iou, shift
-from aptdet_cli.detectors.lite_cues import Scene, contrast_of, cues_around
-from aptdet_cli.detectors.lite_edges import EdgeFinder
+from aptdet_cli.detectors.lite.edge_features import Scene, contrast_of, cues_around
+from aptdet_cli.detectors.lite.edge_head import EdgeFinder
+from aptdet_cli.detectors.lite.ops import (
+    SAME_GUESS,
+    cluster_nms,
+    draw_rows,
+    matrix_nms_decay,
+    paired_iou,
+    shift,
+)
 
 SIDE = 96
 
@@ -34,14 +41,14 @@ def test_distinct_rows_start_with_what_torchvisions_nms_keeps(seed):
     torch.manual_seed(seed)
     boxes = random_boxes(30)
     kept = nms(boxes, -torch.arange(30.0), SAME_GUESS).tolist()
-    [rows] = distinct_rows(boxes[None], 100).tolist()
+    [rows] = cluster_nms(boxes[None], 100).tolist()
     assert len(kept) < 30
     assert rows == kept + sorted(set(range(30)) - set(kept))
 
 
 def test_a_box_is_novel_as_far_as_no_better_one_covers_it():
     boxes = torch.tensor([[0, 0, 10, 10], [20, 0, 30, 10], [0, 0, 10, 5], [20, 0, 30, 10]]).float()
-    assert novelty(boxes).tolist() == [1, 1, 0.75, 0]
+    assert matrix_nms_decay(boxes).tolist() == [1, 1, 0.75, 0]
 
 
 @pytest.mark.parametrize("seed", range(5))

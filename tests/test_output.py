@@ -12,8 +12,8 @@ import pytest
 from generated_tables import save_features, save_proposals, writer
 from program import aptdet, shell
 
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.output import atomic_path, open_output
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.output import atomic_path, open_output
 
 ENDLESS = "save_features({}, 10**6, 1000)"
 TO_FILE = writer(ENDLESS.format("Path('out.h5')"))

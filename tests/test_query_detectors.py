@@ -9,9 +9,9 @@ from torchvision.ops import box_convert
 from transformers.loss.loss_deformable_detr import DeformableDetrForObjectDetectionLoss
 from transformers.loss.loss_lw_detr import LwDetrForObjectDetectionLoss
 
-from aptdet_cli.detectors.backbones import load_backbone
-from aptdet_cli.detectors.deformable_detr import DeformableDetr
-from aptdet_cli.formats.errors import UserError
+from aptdet_cli.backbones import load_backbone
+from aptdet_cli.detectors.detr.deformable_detr import DeformableDetr
+from aptdet_cli.errors import UserError
 
 both = pytest.mark.parametrize("name", ["deformable-detr", "rf-detr"])
 

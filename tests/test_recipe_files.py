@@ -1,7 +1,7 @@
 import pytest
 from program import aptdet
 
-from aptdet_cli.formats.errors import UserError
+from aptdet_cli.errors import UserError
 from aptdet_cli.recipes import load_recipe, recipe_names
 from aptdet_cli.recipes.schema import Schedule
 from aptdet_cli.training.stepping import count_steps, learning_rate

@@ -11,7 +11,7 @@ from labelled import coco, photos, save
 from PIL import Image
 from program import aptdet
 
-from aptdet_cli.formats.boxes import ONE_CLASS
+from aptdet_cli.boxes import ONE_CLASS
 from aptdet_cli.formats.runs import Run, write_card, write_metrics
 
 MARKUP = '"><b id=intruder>$x^{$ & 猫</b>'

@@ -16,15 +16,15 @@ import pytest
 from generated_tables import as_stream, features_of, proposals_of, save_features, save_proposals, writer
 from program import APTDET, aptdet, shell
 
-from aptdet_cli.formats.box_columns import masks_in
+from aptdet_cli.boxes import Classes, offsets_of
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.inputs import open_input
 from aptdet_cli.formats.box_files import read_boxes, write_boxes
-from aptdet_cli.formats.boxes import Classes, offsets_of
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.features import read_features, write_features
-from aptdet_cli.formats.inputs import open_input
-from aptdet_cli.formats.proposals import ImageProposals
-from aptdet_cli.formats.records import BLOCK_IMAGES, Header, Skipped, images_in, read_records
-from aptdet_cli.formats.tables import open_table
+from aptdet_cli.formats.hdf5.box_columns import masks_in
+from aptdet_cli.formats.hdf5.features import read_features, write_features
+from aptdet_cli.formats.hdf5.proposals import ImageProposals
+from aptdet_cli.formats.hdf5.records import BLOCK_IMAGES, Header, Skipped, images_in, read_records
+from aptdet_cli.formats.hdf5.tables import open_table
 
 
 @pytest.fixture(params=["file", "stream"])

@@ -12,9 +12,9 @@ from safetensors.torch import load_file
 from shapes import write_shapes
 from torchvision.ops import box_convert, box_iou
 
+from aptdet_cli.data.labels import read_labels
 from aptdet_cli.formats.box_files import read_boxes, write_boxes
 from aptdet_cli.formats.runs import digest_of, open_run, write_card
-from aptdet_cli.training.labels import read_labels
 
 TINY = ("--recipe", "tiny.toml")
 TRAINABLE = ("--set", "schedule.freeze_backbone=false", "--set", "schedule.backbone_lr_factor=1")

@@ -14,7 +14,7 @@ from program import aptdet
 from safetensors.torch import load_file
 from shapes import write_shapes
 
-from aptdet_cli.detectors.lite import Lite
+from aptdet_cli.detectors.lite.model import Lite
 from aptdet_cli.formats.runs import open_run
 from aptdet_cli.training.stepping import Stepper
 
@@ -137,7 +137,7 @@ def test_two_ranks_match_one_process():
 
 def test_loader_workers_change_nothing(monkeypatch):
     aptdet(*FROZEN, "-o", "alone")
-    monkeypatch.setattr("aptdet_cli.training.data.count_workers", lambda *_: 2)
+    monkeypatch.setattr("aptdet_cli.data.dataset.count_workers", lambda *_: 2)
     aptdet(*FROZEN, "-o", "helped")
     torch.testing.assert_close(weights("helped"), weights("alone"), rtol=0, atol=0)
 

@@ -10,7 +10,7 @@ from aptdet_cli.commands import options
 @click.option(
     "-k",
     "--classes",
-    "class_count",
+    "num_classes",
     type=click.IntRange(min=1),
     metavar="CLASSES",
     help="The number of pseudo-classes. Default: 2048, or one for every 100 proposals if that is fewer.",
@@ -27,7 +27,7 @@ from aptdet_cli.commands import options
 @options.quiet
 def cluster(
     proposals: tuple[Path, ...],
-    class_count: int | None,
+    num_classes: int | None,
     max_boxes: int | None,
     output: Path | None,
     images_dir: Path | None,
@@ -51,11 +51,11 @@ def cluster(
       aptdet cluster proposals/*.h5 -k 2048 --max-boxes 36 -o stage0.h5
     """
     from aptdet_cli.discovery.pseudo_classes import cluster_proposals
+    from aptdet_cli.files.output import check_output
     from aptdet_cli.formats.box_files import write_boxes
-    from aptdet_cli.formats.output import check_output
-    from aptdet_cli.formats.proposal_sets import open_proposal_set
+    from aptdet_cli.formats.hdf5.proposal_sets import open_proposal_set
 
     check_output(output, binary_data=False)
     with open_proposal_set(proposals or [None], images_dir, max_boxes) as joined:
-        boxes = cluster_proposals(joined, class_count, seed)
+        boxes = cluster_proposals(joined, num_classes, seed)
     write_boxes(boxes, output)

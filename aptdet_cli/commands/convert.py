@@ -50,9 +50,9 @@ def convert(
       aptdet convert dataset/data.yaml --split val -o val.json
       aptdet convert train.json --val val.json --to yolo -o dataset
     """
+    from aptdet_cli.files.output import check_output, is_stdout
     from aptdet_cli.formats.box_files import join_boxes, write_boxes
     from aptdet_cli.formats.importing import import_boxes
-    from aptdet_cli.formats.output import check_output, is_stdout
     from aptdet_cli.formats.sources import locate_images
     from aptdet_cli.formats.yolo_writing import write_yolo
 

@@ -55,12 +55,12 @@ def evaluate(
     """
     import json
 
+    from aptdet_cli.data.subsets import choose_classes
     from aptdet_cli.evaluation.scorecard import as_table, scorecard
-    from aptdet_cli.evaluation.subsets import choose_classes
+    from aptdet_cli.files.inputs import open_input
+    from aptdet_cli.files.output import open_output
     from aptdet_cli.formats.box_files import boxes_from, read_boxes
     from aptdet_cli.formats.coco import first_character, read_coco_results
-    from aptdet_cli.formats.inputs import open_input
-    from aptdet_cli.formats.output import open_output
 
     if str(truth) == "-" and str(source or "-") == "-":
         raise click.UsageError("BOXES and --truth cannot both be standard input")

@@ -49,8 +49,8 @@ def export(run: Path, target: str, output: Path) -> None:
       aptdet export rcnn-run --to torchvision -o rcnn.pth > load_rcnn.py
       aptdet export stage2 --to timm -o backbone.safetensors
     """
-    from aptdet_cli.formats.errors import UserError
-    from aptdet_cli.formats.output import check_output, is_plain_file, is_stdout
+    from aptdet_cli.errors import UserError
+    from aptdet_cli.files.output import check_output, is_plain_file, is_stdout
     from aptdet_cli.formats.runs import CARD, MODEL, RECIPE, open_finished_run
 
     if is_stdout(output) or not (is_plain_file(output) or output.is_dir()):

@@ -82,17 +82,17 @@ def featurize(
       find photos -name '*.jpg' | aptdet featurize --shard 0/8 -o features.h5
       aptdet featurize photos --encoder resnet50 --weights dino_resnet50_pretrain.pth -o features.h5
     """
-    from aptdet_cli.formats.features import write_features
-    from aptdet_cli.formats.origin import made_by
-    from aptdet_cli.formats.output import check_output
-    from aptdet_cli.formats.records import Header
-    from aptdet_cli.formats.shards import take_shard
+    from aptdet_cli.boxes.shards import take_shard
+    from aptdet_cli.files.output import check_output
+    from aptdet_cli.files.provenance import made_by
+    from aptdet_cli.formats.hdf5.features import write_features
+    from aptdet_cli.formats.hdf5.records import Header
     from aptdet_cli.formats.sources import find_images
 
     check_output(output, binary_data=True)
     chosen, mark = take_shard(find_images(images, images_dir), shard)
 
-    from aptdet_cli.detectors.backbones import backbone_name_in
+    from aptdet_cli.backbones import backbone_name_in
     from aptdet_cli.discovery.encoder import Encoder, featurize_images
     from aptdet_cli.hardware import choose_device
     from aptdet_cli.progress import progress

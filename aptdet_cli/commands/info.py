@@ -26,7 +26,7 @@ def info(files: tuple[Path, ...], check: bool) -> None:
     """
     import logging
 
-    from aptdet_cli.formats.errors import UserError
+    from aptdet_cli.errors import UserError
     from aptdet_cli.formats.summaries import summarise
 
     log, failed = logging.getLogger(__name__), False

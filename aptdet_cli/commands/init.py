@@ -25,7 +25,7 @@ def init(folder: Path) -> None:
     """
     import logging
 
-    from aptdet_cli.formats.output import atomic_path
+    from aptdet_cli.files.output import atomic_path
 
     log = logging.getLogger(__name__)
     for source in sorted(PIPELINE.rglob("*")):

@@ -45,10 +45,10 @@ def predict(
       aptdet predict tuned val.json | aptdet evaluate --truth val.json
       aptdet predict tuned val.json --results -o results.json
     """
+    from aptdet_cli.files.output import check_output
+    from aptdet_cli.files.provenance import made_by
     from aptdet_cli.formats.box_files import write_boxes
     from aptdet_cli.formats.coco.writing import write_coco_results
-    from aptdet_cli.formats.origin import made_by
-    from aptdet_cli.formats.output import check_output
     from aptdet_cli.formats.runs import open_finished_run
     from aptdet_cli.formats.sources import find_images, is_boxes_file
 
@@ -57,7 +57,7 @@ def predict(
     check_output(output, binary_data=False)
     trained, image_set = open_finished_run(run), find_images(images, images_dir)
 
-    from aptdet_cli.training.inference import Selection, apply_run
+    from aptdet_cli.inference import Selection, apply_run
 
     origin = made_by("predict", model=trained.digest, max_boxes=max_boxes, min_score=min_score)
     selection = Selection(max_boxes, min_score)

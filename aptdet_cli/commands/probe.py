@@ -36,9 +36,9 @@ def probe(
 
     trained = open_finished_run(run)
 
+    from aptdet_cli.detectors.factory import load_detector
     from aptdet_cli.evaluation.probe import probe_backbone
     from aptdet_cli.hardware import choose_device
-    from aptdet_cli.training.models import load_detector
 
     result = probe_backbone(
         load_detector(trained).backbone.to(choose_device(device)), folder, val, size, seed

@@ -58,11 +58,11 @@ def propose(
       aptdet featurize photos | aptdet propose -o proposals.h5
       aptdet propose features.h5 --method spectral --max-boxes 36 | aptdet cluster -o stage0.h5
     """
-    from aptdet_cli.formats.features import read_features
-    from aptdet_cli.formats.origin import made_from
-    from aptdet_cli.formats.output import check_output
-    from aptdet_cli.formats.proposals import write_proposals
-    from aptdet_cli.formats.records import Header
+    from aptdet_cli.files.output import check_output
+    from aptdet_cli.files.provenance import made_from
+    from aptdet_cli.formats.hdf5.features import read_features
+    from aptdet_cli.formats.hdf5.proposals import write_proposals
+    from aptdet_cli.formats.hdf5.records import Header
 
     check_output(output, binary_data=True)
 

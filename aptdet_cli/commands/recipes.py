@@ -22,7 +22,8 @@ def recipes(recipe: str | None, overrides: tuple[str, ...]) -> None:
 
     import tomli_w
 
-    from aptdet_cli.recipes import detector_names, load_recipe, recipe_names
+    from aptdet_cli.detectors import DETECTORS
+    from aptdet_cli.recipes import load_recipe, recipe_names
 
     if recipe:
         click.echo(tomli_w.dumps(asdict(load_recipe(recipe, overrides))), nl=False)
@@ -30,4 +31,4 @@ def recipes(recipe: str | None, overrides: tuple[str, ...]) -> None:
     width = max(map(len, recipe_names()))
     for name in recipe_names():
         click.echo(f"{name:{width}}  {load_recipe(name).about}")
-    click.echo(f"\nDetectors: {', '.join(detector_names())}")
+    click.echo(f"\nDetectors: {', '.join(DETECTORS)}")

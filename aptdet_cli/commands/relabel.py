@@ -48,16 +48,16 @@ def relabel(
       aptdet relabel stage1 photos -o stage1.h5
       aptdet relabel labeller photos --min-score 0.2 -o warmup.h5
     """
+    from aptdet_cli.files.output import check_output
+    from aptdet_cli.files.provenance import made_by
     from aptdet_cli.formats.box_files import write_boxes
-    from aptdet_cli.formats.origin import made_by
-    from aptdet_cli.formats.output import check_output
     from aptdet_cli.formats.runs import open_finished_run
     from aptdet_cli.formats.sources import find_images
 
     check_output(output, binary_data=False)
     trained, image_set = open_finished_run(run), find_images(images, images_dir)
 
-    from aptdet_cli.training.inference import Selection, apply_run
+    from aptdet_cli.inference import Selection, apply_run
 
     selection = Selection(max_boxes, min_score, nms)
     origin = made_by("relabel", model=trained.digest, **vars(selection))

@@ -57,8 +57,8 @@ def show(
     """
     import sys
 
+    from aptdet_cli.files.output import check_output, is_stdout, open_output
     from aptdet_cli.formats.box_files import read_boxes
-    from aptdet_cli.formats.output import check_output, is_stdout, open_output
     from aptdet_cli.pictures.folder import write_drawings
     from aptdet_cli.pictures.report import build_report, read_located
     from aptdet_cli.pictures.sampling import Choice

@@ -60,11 +60,11 @@ def subset(
 
     import numpy as np
 
-    from aptdet_cli.evaluation import subsets
-    from aptdet_cli.evaluation.suggesting import suggest_images
+    from aptdet_cli.data import subsets
+    from aptdet_cli.data.suggesting import suggest_images
+    from aptdet_cli.errors import UserError
+    from aptdet_cli.files.provenance import made_by
     from aptdet_cli.formats.box_files import read_boxes, write_boxes
-    from aptdet_cli.formats.errors import UserError
-    from aptdet_cli.formats.origin import made_by
 
     ways = sum(way is not None for way in (fraction, shots, suggest))
     if ways > 1 or not (ways or classes):

@@ -76,8 +76,8 @@ def train(
         raise click.UsageError("give --epochs or --steps, not both")
     if init and model_of:
         raise click.UsageError("give --init or --model-of, not both")
+    from aptdet_cli.data.labels import check_validation, read_labels
     from aptdet_cli.formats.runs import open_finished_run
-    from aptdet_cli.training.labels import check_validation, read_labels
 
     start = open_finished_run(init) if init else None
     labels = read_labels(boxes, images_dir, class_agnostic)
@@ -86,11 +86,11 @@ def train(
         validation = read_labels(val, val_images, class_agnostic)
         check_validation(validation, labels, val)
 
+    from aptdet_cli.detectors.factory import recipe_of
     from aptdet_cli.recipes import load_recipe
+    from aptdet_cli.training.distributed import join_ranks
     from aptdet_cli.training.job import train_run
-    from aptdet_cli.training.models import recipe_of
     from aptdet_cli.training.planning import choose_recipe, plan_run, shorthand_overrides
-    from aptdet_cli.training.ranks import join_ranks
 
     changes = [*overrides, *shorthand_overrides(backbone, weights, epochs, steps)]
     like = recipe_of(start) if start else load_recipe(model_of) if model_of else None

@@ -13,11 +13,11 @@ from torchvision.models.detection.fcos import FCOSHead
 from torchvision.ops import box_area, generalized_box_iou_loss, sigmoid_focal_loss
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
-from aptdet_cli.detectors.backbones import Backbone
-from aptdet_cli.detectors.box_tools import best_detections, in_crowd
+from aptdet_cli.backbones import Backbone
+from aptdet_cli.detectors.box_ops import best_detections, in_crowd
+from aptdet_cli.detectors.fpn import Pyramid
 from aptdet_cli.detectors.interface import Batch, Detections, Detector
 from aptdet_cli.detectors.option_checks import check_group_width, check_positive
-from aptdet_cli.detectors.pyramid import Pyramid
 
 STRIDES = [8, 16, 32, 64, 128]
 CENTRE_RADIUS = 1.5  # in strides: only cells this near to a box's centre learn it
@@ -35,11 +35,11 @@ class Fcos(Detector):
             check_positive(self, "convs")
             check_group_width(self.width)
 
-    def __init__(self, backbone: Backbone, class_count: int, options: Options) -> None:
-        super().__init__(backbone, class_count, options)
+    def __init__(self, backbone: Backbone, num_classes: int, options: Options) -> None:
+        super().__init__(backbone, num_classes, options)
         width = options.width
         self.pyramid = Pyramid(backbone, STRIDES[:3], width, LastLevelP6P7(width, width))
-        self.head = FCOSHead(width, 1, class_count, options.convs)
+        self.head = FCOSHead(width, 1, num_classes, options.convs)
         # A ReLU follows this layer: from a bias of 0, half of the box sides would start with no gradient.
         nn.init.constant_(self.head.regression_head.bbox_reg.bias, 3.0)
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from aptdet_cli.detectors.backbones import Backbone
+from aptdet_cli.backbones import Backbone
 
 
 @dataclass
@@ -43,16 +43,16 @@ class Detections:
 
 
 class Detector(nn.Module, ABC):
-    """Built as `Detector(backbone, class_count, options)`, with all but the backbone untrained."""
+    """Built as `Detector(backbone, num_classes, options)`, with all but the backbone untrained."""
 
     Options: ClassVar[type]  # a dataclass of the recipe's [model.options], with their defaults
     pad_multiple: int = 32  # a batch's H and W are multiples of this
     learns_masks: bool = False
 
-    def __init__(self, backbone: Backbone, class_count: int, options: Any) -> None:
+    def __init__(self, backbone: Backbone, num_classes: int, options: Any) -> None:
         super().__init__()
         self.backbone = backbone
-        self.class_count = class_count
+        self.num_classes = num_classes
         self.options = options
 
     @abstractmethod

@@ -1,6 +1,6 @@
 """Refusals of [model.options] values that would otherwise fail deep inside torch."""
 
-from aptdet_cli.formats.errors import UserError
+from aptdet_cli.errors import UserError
 
 
 def check_positive(options: object, *names: str) -> None:

@@ -15,14 +15,14 @@ import torch
 from timm.models import VisionTransformer
 from torch import Tensor
 
-from aptdet_cli.detectors.backbones import load_backbone
-from aptdet_cli.detectors.precision import frozen_precision
+from aptdet_cli.amp import frozen_precision
+from aptdet_cli.backbones import load_backbone
+from aptdet_cli.boxes import ImageSet
 from aptdet_cli.discovery import workers
-from aptdet_cli.formats.boxes import ImageSet
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.features import ImageFeatures
-from aptdet_cli.formats.images import BrokenImage, Skips, load_resized
-from aptdet_cli.formats.records import Skipped
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.images import BrokenImage, Skips, load_resized
+from aptdet_cli.formats.hdf5.features import ImageFeatures
+from aptdet_cli.formats.hdf5.records import Skipped
 from aptdet_cli.hardware import usable_cores
 
 LONGEST_ASPECT = 1.75  # wider images shrink further, which bounds the work for each

@@ -8,13 +8,13 @@ from itertools import chain
 import numpy as np
 import torch
 
+from aptdet_cli.boxes import Masks, Ragged
+from aptdet_cli.boxes.rle import encode_mask
 from aptdet_cli.discovery import selective_search, spectral, trees, workers
 from aptdet_cli.discovery.regions import Batch
-from aptdet_cli.formats.boxes import Masks, Ragged
-from aptdet_cli.formats.features import ImageFeatures
-from aptdet_cli.formats.masks import encode_mask
-from aptdet_cli.formats.proposals import ImageProposals
-from aptdet_cli.formats.records import Skipped
+from aptdet_cli.formats.hdf5.features import ImageFeatures
+from aptdet_cli.formats.hdf5.proposals import ImageProposals
+from aptdet_cli.formats.hdf5.records import Skipped
 from aptdet_cli.hardware import usable_cores
 
 METHODS = {

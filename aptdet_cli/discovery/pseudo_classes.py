@@ -14,10 +14,10 @@ if {"AVX512_SKX", "X86_V4"} & set(np.show_config("dicts")["SIMD Extensions"].get
 
 import faiss
 
-from aptdet_cli.formats.boxes import Boxes, Classes
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.origin import made_from
-from aptdet_cli.formats.proposal_sets import ProposalSet
+from aptdet_cli.boxes import Boxes, Classes
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.provenance import made_from
+from aptdet_cli.formats.hdf5.proposal_sets import ProposalSet
 from aptdet_cli.hardware import usable_cores
 from aptdet_cli.progress import progress
 
@@ -31,19 +31,19 @@ BATCH_ROWS = 1 << 14
 log = logging.getLogger(__name__)
 
 
-def cluster_proposals(proposals: ProposalSet, class_count: int | None, seed: int) -> Boxes:
+def cluster_proposals(proposals: ProposalSet, num_classes: int | None, seed: int) -> Boxes:
     boxes = proposals.boxes
-    class_count = _choose_class_count(class_count, len(boxes), proposals.name)
+    num_classes = _choose_class_count(num_classes, len(boxes), proposals.name)
     faiss.omp_set_num_threads(usable_cores())
-    centroids = _fit(_draw_sample(proposals, class_count, seed), class_count, seed)
+    centroids = _fit(_draw_sample(proposals, num_classes, seed), num_classes, seed)
     labels = _assign(proposals.descriptors(), centroids, len(boxes))
-    if unused := class_count - np.count_nonzero(np.bincount(labels)):
-        log.warning("%d of the %d classes are empty, as too few proposals differ", unused, class_count)
-    log.info("%d boxes of %d images in %d pseudo-classes", len(boxes), len(boxes.images), class_count)
-    ids = tuple(range(1, class_count + 1))
+    if unused := num_classes - np.count_nonzero(np.bincount(labels)):
+        log.warning("%d of the %d classes are empty, as too few proposals differ", unused, num_classes)
+    log.info("%d boxes of %d images in %d pseudo-classes", len(boxes), len(boxes.images), num_classes)
+    ids = tuple(range(1, num_classes + 1))
     identity = hashlib.sha256(centroids.tobytes()).hexdigest()[:16]
     classes = Classes(ids, tuple(f"pseudo-{class_id}" for class_id in ids), identity)
-    origin = made_from(boxes.origin, "cluster", classes=class_count, max_boxes=proposals.max_boxes, seed=seed)
+    origin = made_from(boxes.origin, "cluster", classes=num_classes, max_boxes=proposals.max_boxes, seed=seed)
     return replace(boxes, classes=classes, labels=labels, origin=origin)
 
 
@@ -67,10 +67,10 @@ def _unit_rows(descriptors: np.ndarray) -> np.ndarray:
     return rows
 
 
-def _draw_sample(proposals: ProposalSet, class_count: int, seed: int) -> np.ndarray:
+def _draw_sample(proposals: ProposalSet, num_classes: int, seed: int) -> np.ndarray:
     """[S, D] descriptors drawn evenly from all, in memory that does not grow with their number."""
     total, width = len(proposals.boxes), next(proposals.descriptors()).shape[1]
-    size = min(total, class_count * SAMPLE_PER_CLASS, max(SAMPLE_BYTES // (4 * width), class_count))
+    size = min(total, num_classes * SAMPLE_PER_CLASS, max(SAMPLE_BYTES // (4 * width), num_classes))
     chosen = np.sort(np.random.default_rng(seed).choice(total, size, replace=False))
     sample, start = np.empty((size, width), np.float32), 0
     for piece in proposals.descriptors():
@@ -80,12 +80,12 @@ def _draw_sample(proposals: ProposalSet, class_count: int, seed: int) -> np.ndar
     return sample
 
 
-def _fit(sample: np.ndarray, class_count: int, seed: int) -> np.ndarray:
+def _fit(sample: np.ndarray, num_classes: int, seed: int) -> np.ndarray:
     """[K, D] centroids."""
-    log.info("fitting %d classes to %d descriptors", class_count, len(sample))
+    log.info("fitting %d classes to %d descriptors", num_classes, len(sample))
     kmeans = faiss.Kmeans(
         sample.shape[1],
-        class_count,
+        num_classes,
         niter=ITERATIONS,
         seed=seed,
         min_points_per_centroid=1,  # or faiss prints warnings of its own

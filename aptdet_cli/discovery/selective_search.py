@@ -7,7 +7,7 @@ import torch
 
 from aptdet_cli.discovery import regions
 from aptdet_cli.discovery.regions import Batch, Regions
-from aptdet_cli.formats.errors import UserError
+from aptdet_cli.errors import UserError
 
 SHRINK = 2  # it works at half size
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from aptdet_cli.detectors.precision import frozen_precision
+from aptdet_cli.amp import frozen_precision
 from aptdet_cli.discovery import regions
 from aptdet_cli.discovery.embeddings import leading_eigenvectors, normalised_affinity, within_cell_limit
 from aptdet_cli.discovery.regions import Batch, Regions

@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.records import Skipped
+from aptdet_cli.errors import UserError
+from aptdet_cli.formats.hdf5.records import Skipped
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

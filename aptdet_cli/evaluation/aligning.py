@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from aptdet_cli.formats.boxes import Boxes, Classes, ImageSet, offsets_of
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.pairing import match_classes, pair_images
+from aptdet_cli.boxes import Boxes, Classes, ImageSet, offsets_of
+from aptdet_cli.boxes.pairing import match_classes, pair_images
+from aptdet_cli.errors import UserError
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, stdev
 
+from aptdet_cli.errors import UserError
 from aptdet_cli.formats.box_files import read_boxes
-from aptdet_cli.formats.errors import UserError
 
 FIGURES = ("AP", "AP50", "AR100")
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from pycocotools import mask as rle
 
-from aptdet_cli.formats.boxes import Boxes
-from aptdet_cli.formats.masks import full_size_mask
+from aptdet_cli.boxes import Boxes
+from aptdet_cli.boxes.rle import full_size_mask
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 AREA_RANGES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])  # all, small, medium, large

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from aptdet_cli.boxes import Boxes
 from aptdet_cli.evaluation.aligning import align_classes, align_images
 from aptdet_cli.evaluation.matching import AREA_RANGES, THRESHOLDS, Matches, match, ranked
-from aptdet_cli.formats.boxes import Boxes
 
 RECALL_LEVELS = np.linspace(0, 1, 101)
 SIZES = ("small", "medium", "large")

@@ -12,14 +12,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch.utils.data import Dataset
 
-from aptdet_cli.detectors.backbones import Backbone
-from aptdet_cli.detectors.precision import mixed_precision
-from aptdet_cli.formats.boxes import ImageSet
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.images import BrokenImage, Skips, open_image
+from aptdet_cli.amp import mixed_precision
+from aptdet_cli.backbones import Backbone
+from aptdet_cli.boxes import ImageSet
+from aptdet_cli.data.dataset import data_loader
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.images import BrokenImage, Skips, open_image
 from aptdet_cli.formats.sources import find_images
 from aptdet_cli.progress import progress
-from aptdet_cli.training.data import load_ahead
 
 BATCH = 32
 HELD_OUT_EVERY = 5
@@ -84,7 +84,7 @@ def _embed(backbone: Backbone, folder: Path, size: int) -> tuple[np.ndarray, np.
     device, skips = backbone.mean.device, Skips(len(images))
     chunks = [range(start, min(start + BATCH, len(images))) for start in range(0, len(images), BATCH)]
     features, classes = [], []
-    with closing(load_ahead(_Crops(images, size), chunks, device)) as loaded:
+    with closing(data_loader(_Crops(images, size), chunks, device)) as loaded:
         for crops in progress(loaded, len(chunks), "batches"):
             for name in [name for name, crop in crops.items() if isinstance(crop, BrokenImage)]:
                 skips.add(name, str(crops.pop(name)))

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from aptdet_cli.boxes import ONE_CLASS, Boxes
+from aptdet_cli.boxes.builder import odd_boxes
+from aptdet_cli.boxes.pairing import match_classes
+from aptdet_cli.errors import UserError
 from aptdet_cli.evaluation.aligning import align_classes, align_images
 from aptdet_cli.evaluation.metrics import SIZES, best_boxes, class_agreement, coco_figures
-from aptdet_cli.formats.boxes import ONE_CLASS, Boxes
-from aptdet_cli.formats.collecting import odd_boxes
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.pairing import match_classes
 
 HEADLINE = ("AP", "AP50", "AP75", "AR100")
 

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from aptdet_cli.detectors.factory import load_detector
+from aptdet_cli.errors import UserError
 from aptdet_cli.exporting import describe
-from aptdet_cli.formats.errors import UserError
 from aptdet_cli.formats.runs import Run, write_file
-from aptdet_cli.training.models import load_detector
 
 SCORE_TOLERANCE = 0.002
 

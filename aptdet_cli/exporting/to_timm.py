@@ -5,9 +5,9 @@ from pathlib import Path
 
 from safetensors.torch import save
 
-from aptdet_cli.detectors.checkpoints import DESCRIPTION_KEY
+from aptdet_cli.backbones.checkpoints import DESCRIPTION_KEY
+from aptdet_cli.detectors.factory import load_detector, weights_of
 from aptdet_cli.formats.runs import Run, write_file
-from aptdet_cli.training.models import load_detector, weights_of
 
 
 def export(run: Run, output: Path) -> None:

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from aptdet_cli.detectors.backbones import sizing_arguments
-from aptdet_cli.detectors.swin_nano import default_cfgs as our_own_backbones
+from aptdet_cli.backbones import sizing_arguments
+from aptdet_cli.backbones.swin_nano import default_cfgs as our_own_backbones
+from aptdet_cli.detectors.factory import load_detector, weights_of
+from aptdet_cli.errors import UserError
 from aptdet_cli.exporting import describe
-from aptdet_cli.formats.errors import UserError
 from aptdet_cli.formats.runs import Run, write_file
-from aptdet_cli.training.models import load_detector, weights_of
 
 PREFIXES = {
     "backbone.net.": "backbone.body.",

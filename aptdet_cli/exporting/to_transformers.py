@@ -9,12 +9,12 @@ import transformers
 from PIL import Image
 from safetensors import SafetensorError
 
-from aptdet_cli.detectors.rf_detr import RfDetr
+from aptdet_cli.detectors.detr.rf_detr import RfDetr
+from aptdet_cli.detectors.factory import load_detector
+from aptdet_cli.errors import UserError
 from aptdet_cli.exporting import describe, twins
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.output import atomic_path
+from aptdet_cli.files.output import atomic_path
 from aptdet_cli.formats.runs import Run
-from aptdet_cli.training.models import load_detector
 
 
 def export(run: Run, output: Path) -> None:

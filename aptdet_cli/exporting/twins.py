@@ -7,7 +7,7 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 from transformers import Dinov2WithRegistersConfig, RfDetrDinov2Config, TimmBackboneConfig
 
-from aptdet_cli.detectors.backbones import Backbone
+from aptdet_cli.backbones import Backbone
 
 Weights = dict[str, Tensor]
 

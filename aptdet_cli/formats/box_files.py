@@ -3,14 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
-from aptdet_cli.formats.box_columns import boxes_in, write_box_table
-from aptdet_cli.formats.boxes import Boxes
+from aptdet_cli.boxes import Boxes
+from aptdet_cli.boxes.joining import join_boxes
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.inputs import Input, open_input
 from aptdet_cli.formats.coco.reading import first_character, read_coco
 from aptdet_cli.formats.coco.writing import write_coco
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.inputs import Input, open_input
-from aptdet_cli.formats.joining import join_boxes
-from aptdet_cli.formats.tables import open_table
+from aptdet_cli.formats.hdf5.box_columns import boxes_in, write_box_table
+from aptdet_cli.formats.hdf5.tables import open_table
 
 __all__ = ["boxes_from", "join_boxes", "read_boxes", "write_boxes"]
 

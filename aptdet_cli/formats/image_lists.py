@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from aptdet_cli.formats.boxes import ImageSet
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.output import open_output
+from aptdet_cli.boxes import ImageSet
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.output import open_output
 from aptdet_cli.formats.runs import file_digest
 
 log = logging.getLogger(__name__)

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
+from aptdet_cli.boxes import Boxes
+from aptdet_cli.boxes.builder import tidy_boxes
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.provenance import made_by
 from aptdet_cli.formats.box_files import read_boxes
-from aptdet_cli.formats.boxes import Boxes
-from aptdet_cli.formats.collecting import tidy_boxes
-from aptdet_cli.formats.errors import UserError
 from aptdet_cli.formats.locating import checked_images, files_under, with_true_sizes
-from aptdet_cli.formats.origin import made_by
 from aptdet_cli.formats.voc import read_voc
 from aptdet_cli.formats.yolo import read_yolo
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from aptdet_cli.formats.boxes import Boxes, ImageSet
-from aptdet_cli.formats.collecting import image_set
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.images import BrokenImage, Skips, image_size
-from aptdet_cli.formats.pairing import pair_images
+from aptdet_cli.boxes import Boxes, ImageSet
+from aptdet_cli.boxes.builder import image_set
+from aptdet_cli.boxes.pairing import pair_images
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.images import BrokenImage, Skips, image_size
 
 SAMPLE = 100  # images that stand for all, where looking at each would take too long
 MEASURING_COMMANDS = ("propose", "cluster", "relabel", "predict")  # their sizes come from the images

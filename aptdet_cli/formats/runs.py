@@ -15,9 +15,9 @@ from typing import Any
 
 import tomli_w
 
-from aptdet_cli.formats.boxes import Classes
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.output import atomic_path
+from aptdet_cli.boxes import Classes
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.output import atomic_path
 
 KIND, VERSION = "aptdet run", 1
 CARD, RECIPE, METRICS, LOCK = "run.json", "recipe.toml", "metrics.jsonl", "lock"

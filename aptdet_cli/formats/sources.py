@@ -8,12 +8,12 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path, PurePath
 
+from aptdet_cli.boxes import Boxes, ImageSet
+from aptdet_cli.boxes.builder import image_set, tidy_boxes
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.images import IMAGE_SUFFIXES
+from aptdet_cli.files.inputs import HEAD_BYTES, Input, open_input
 from aptdet_cli.formats.box_files import boxes_from
-from aptdet_cli.formats.boxes import Boxes, ImageSet
-from aptdet_cli.formats.collecting import image_set, tidy_boxes
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.images import IMAGE_SUFFIXES
-from aptdet_cli.formats.inputs import HEAD_BYTES, Input, open_input
 from aptdet_cli.formats.locating import CLUTTER, checked_images, files_under
 
 # Pictures that we cannot read. They are counted, where other files are passed over in silence.

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from aptdet_cli.formats.box_columns import boxes_in
+from aptdet_cli.boxes import Boxes, Classes
+from aptdet_cli.files.inputs import Input, open_input
+from aptdet_cli.files.provenance import Origin, find_root, history
 from aptdet_cli.formats.box_files import boxes_from
-from aptdet_cli.formats.boxes import Boxes, Classes
-from aptdet_cli.formats.hdf5 import Columns, join_blocks, unpack_json
-from aptdet_cli.formats.inputs import Input, open_input
-from aptdet_cli.formats.origin import Origin, find_root, history
+from aptdet_cli.formats.hdf5.box_columns import boxes_in
+from aptdet_cli.formats.hdf5.file import Columns, join_blocks, unpack_json
+from aptdet_cli.formats.hdf5.tables import VERSION, Table, open_table
 from aptdet_cli.formats.runs import check_run, open_run
-from aptdet_cli.formats.tables import VERSION, Table, open_table
 
 Lines = list[tuple[str, str]]
 

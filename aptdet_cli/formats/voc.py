@@ -3,10 +3,10 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
-from aptdet_cli.formats.boxes import Boxes, Classes
-from aptdet_cli.formats.collecting import Collector, image_set
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.images import IMAGE_SUFFIXES
+from aptdet_cli.boxes import Boxes, Classes
+from aptdet_cli.boxes.builder import Collector, image_set
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.images import IMAGE_SUFFIXES
 from aptdet_cli.formats.locating import files_under
 
 Object = tuple[str, list[float], bool]  # class name, box, difficult

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from aptdet_cli.formats.boxes import Boxes, Classes
-from aptdet_cli.formats.collecting import Collector, image_set
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.images import BrokenImage, Skips, image_size
+from aptdet_cli.boxes import Boxes, Classes
+from aptdet_cli.boxes.builder import Collector, image_set
+from aptdet_cli.boxes.rle import read_segmentation
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.images import BrokenImage, Skips, image_size
 from aptdet_cli.formats.locating import files_under
-from aptdet_cli.formats.masks import read_segmentation
 from aptdet_cli.formats.sources import readable_images
 
 SPLITS = {"train": "train", "val": "val", "valid": "val", "test": "test"}  # by folder name

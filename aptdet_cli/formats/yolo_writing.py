@@ -6,10 +6,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import yaml
 
-from aptdet_cli.formats.boxes import Boxes
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.output import atomic_path, check_output
-from aptdet_cli.formats.pairing import count_shared, match_classes
+from aptdet_cli.boxes import Boxes
+from aptdet_cli.boxes.pairing import count_shared, match_classes
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.output import atomic_path, check_output
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from aptdet_cli.errors import UserError
 from aptdet_cli.evaluation.comparison import Row
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.output import open_output
+from aptdet_cli.files.output import open_output
 
 
 def plot_comparison(rows: list[Row], output: Path) -> None:

@@ -9,9 +9,9 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from aptdet_cli.formats.boxes import Boxes
-from aptdet_cli.formats.images import image_size, open_image
-from aptdet_cli.formats.masks import decode_mask
+from aptdet_cli.boxes import Boxes
+from aptdet_cli.boxes.rle import decode_mask
+from aptdet_cli.files.images import image_size, open_image
 
 MASK_OPACITY = 95  # of 255
 GAP = 8  # pixels between the boxes and the truth

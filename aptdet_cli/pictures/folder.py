@@ -3,10 +3,10 @@
 import logging
 from pathlib import Path, PurePosixPath
 
-from aptdet_cli.formats.boxes import Boxes
-from aptdet_cli.formats.images import BrokenImage, Skips
+from aptdet_cli.boxes import Boxes
+from aptdet_cli.files.images import BrokenImage, Skips
+from aptdet_cli.files.output import atomic_path
 from aptdet_cli.formats.locating import DRAWINGS_MARK
-from aptdet_cli.formats.output import atomic_path
 from aptdet_cli.pictures.drawing import draw_boxes, load_picture, side_by_side
 from aptdet_cli.pictures.sampling import Choice
 from aptdet_cli.progress import progress

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from aptdet_cli.formats.boxes import Boxes
-from aptdet_cli.formats.images import BrokenImage
+from aptdet_cli.boxes import Boxes
+from aptdet_cli.files.images import BrokenImage
 from aptdet_cli.pictures.drawing import corners, load_picture, shorten
 
 MAX_CLASSES = 96

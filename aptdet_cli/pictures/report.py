@@ -9,11 +9,11 @@ import jinja2
 import numpy as np
 from PIL import Image
 
+from aptdet_cli.boxes import Boxes, ImageSet
+from aptdet_cli.errors import UserError
 from aptdet_cli.evaluation.scorecard import has_real_classes, scorecard
+from aptdet_cli.files.images import BrokenImage, Skips
 from aptdet_cli.formats.box_files import read_boxes
-from aptdet_cli.formats.boxes import Boxes, ImageSet
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.images import BrokenImage, Skips
 from aptdet_cli.formats.locating import checked_images
 from aptdet_cli.formats.runs import Run, open_run
 from aptdet_cli.pictures import drawing

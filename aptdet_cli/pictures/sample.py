@@ -6,11 +6,11 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 from skimage import data
 
+from aptdet_cli.boxes import Boxes, Classes, ImageSet, offsets_of
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.output import atomic_path
+from aptdet_cli.files.provenance import made_by
 from aptdet_cli.formats.box_files import write_boxes
-from aptdet_cli.formats.boxes import Boxes, Classes, ImageSet, offsets_of
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.origin import made_by
-from aptdet_cli.formats.output import atomic_path
 
 SIZE = (512, 384)
 # Each class: its photo, and the box of the ellipse that is cut from it.

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from aptdet_cli.boxes import Boxes, ImageSet
+from aptdet_cli.boxes.pairing import pair_images
+from aptdet_cli.errors import UserError
 from aptdet_cli.evaluation.aligning import check_sizes
 from aptdet_cli.evaluation.metrics import best_boxes
-from aptdet_cli.formats.boxes import Boxes, ImageSet
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.pairing import pair_images
 
 
 @dataclass(frozen=True)

@@ -5,30 +5,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from aptdet_cli.formats.errors import UserError
+from aptdet_cli.errors import UserError
 from aptdet_cli.recipes.checking import check_ranges, fill
 from aptdet_cli.recipes.schema import Recipe
 
 FOLDER = Path(__file__).parent
-DEFAULT_DETECTOR = "lite"
 
 
 def recipe_names() -> list[str]:
     return sorted(path.stem for path in FOLDER.glob("*.toml"))
-
-
-def detector_names() -> list[str]:
-    """A detector is a file in `detectors` and a quick recipe of the same name."""
-    files = (FOLDER.parent / "detectors").glob("*.py")
-    names = sorted(file.stem.replace("_", "-") for file in files)
-    return [DEFAULT_DETECTOR, *(name for name in names if f"quick-{name}" in recipe_names())]
-
-
-def default_recipe(detector: str, real_labels: bool) -> str:
-    if detector not in detector_names():
-        raise UserError(f"{detector}: no such detector; choose from {', '.join(detector_names())}")
-    name = "quick" if detector == DEFAULT_DETECTOR else f"quick-{detector}"
-    return f"{name}-finetune" if real_labels and f"{name}-finetune" in recipe_names() else name
 
 
 def load_recipe(name_or_file: str, overrides: Iterable[str] = ()) -> Recipe:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
-from aptdet_cli.formats.errors import UserError
+from aptdet_cli.errors import UserError
 from aptdet_cli.recipes.schema import Recipe
 
 Settings = TypeVar("Settings")

@@ -10,8 +10,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from aptdet_cli.detectors.factory import weights_of
 from aptdet_cli.formats.runs import MODEL, RESUME, Run, write_card, write_file, write_metrics
-from aptdet_cli.training.models import weights_of
 from aptdet_cli.training.stepping import Stepper
 
 

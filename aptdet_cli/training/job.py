@@ -9,18 +9,18 @@ from pathlib import Path
 
 import torch
 
+from aptdet_cli.boxes import ONE_CLASS, Boxes
+from aptdet_cli.data.dataset import TrainDataset
+from aptdet_cli.data.feature_cache import ImageCache
+from aptdet_cli.detectors.factory import build_detector, recipe_of, start_from
 from aptdet_cli.detectors.interface import Detector
+from aptdet_cli.errors import UserError
 from aptdet_cli.evaluation.metrics import score_boxes
-from aptdet_cli.formats.boxes import ONE_CLASS, Boxes
-from aptdet_cli.formats.errors import UserError
 from aptdet_cli.formats.runs import Run, check_run, claim_run, open_run
-from aptdet_cli.training.data import Samples
-from aptdet_cli.training.inference import detect_all
+from aptdet_cli.inference import detect_all
+from aptdet_cli.training.distributed import Ranks
 from aptdet_cli.training.loop import run_loop
-from aptdet_cli.training.models import build_detector, recipe_of, start_from
-from aptdet_cli.training.photos import Photos
 from aptdet_cli.training.planning import as_begun
-from aptdet_cli.training.ranks import Ranks
 from aptdet_cli.training.stepping import Stepper, count_steps
 
 OWN_CACHE = "cache"  # inside the run, until it finishes
@@ -42,24 +42,26 @@ def train_run(
 ) -> None:
     recipe = recipe_of(run)
     schedule = recipe.schedule
-    if schedule.batch < ranks.count:
-        raise UserError(f"{ranks.count} ranks cannot share a batch of {schedule.batch}; raise schedule.batch")
+    if schedule.batch < ranks.world_size:
+        raise UserError(
+            f"{ranks.world_size} ranks cannot share a batch of {schedule.batch}; raise schedule.batch"
+        )
     torch.set_num_threads(ranks.cores)
     torch.manual_seed(seed)  # every rank starts from the same weights
     detector = start_from(init, run.classes) if init else build_detector(recipe.model, len(run.classes))
     pretraining = init.origin["backbone pretraining"] if init else detector.backbone.pretraining
     masks = detector.learns_masks and labels.masks is not None  # or the mask head is untrained, and unused
     run = replace(run, origin=run.origin | {"backbone pretraining": pretraining, "masks": masks})
-    if ranks.count > 1 and ranks.device.type == "cuda" and schedule.batch % ranks.count == 0:
+    if ranks.world_size > 1 and ranks.device.type == "cuda" and schedule.batch % ranks.world_size == 0:
         torch.nn.SyncBatchNorm.convert_sync_batchnorm(detector)
     detector.to(ranks.device)
 
-    def photos_of(boxes: Boxes) -> Photos:
-        photos = Photos(boxes.images, recipe.input, detector.pad_multiple)
+    def photos_of(boxes: Boxes) -> ImageCache:
+        photos = ImageCache(boxes.images, recipe.input, detector.pad_multiple)
         if schedule.freeze_backbone:
-            share = slice(ranks.rank, None, ranks.count)
+            share = slice(ranks.rank, None, ranks.world_size)
             photos = photos.stored_in(cache or run.folder / OWN_CACHE, detector, share)
-            ranks.wait()
+            ranks.barrier()
         return photos
 
     with ExitStack() as stack:
@@ -82,7 +84,7 @@ def train_run(
             *(count_steps(schedule, len(labels.images)), schedule.batch, ranks.device),
         )
         with_masks = detector.learns_masks or recipe.augment.copy_paste > 0
-        samples = Samples(labels, photos_of(labels), recipe.augment, with_masks, seed)
+        samples = TrainDataset(labels, photos_of(labels), recipe.augment, with_masks, seed)
         validate = (
             partial(_validate, detector, run, photos_of(validation), validation) if validation else None
         )
@@ -91,7 +93,7 @@ def train_run(
             shutil.rmtree(run.folder / OWN_CACHE, ignore_errors=True)
 
 
-def _validate(detector: Detector, run: Run, photos: Photos, truth: Boxes) -> dict[str, float]:
+def _validate(detector: Detector, run: Run, photos: ImageCache, truth: Boxes) -> dict[str, float]:
     class_agnostic = run.classes.clustering is not None or run.classes == ONE_CLASS
     found = detect_all(detector, run.classes, photos, masks=False)
     return score_boxes(found, truth, class_agnostic=class_agnostic)

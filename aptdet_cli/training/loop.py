@@ -10,14 +10,14 @@ from contextlib import closing, contextmanager
 import numpy as np
 import torch
 
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.images import Skips
+from aptdet_cli.data.dataset import STOP_SIGNALS, Load, TrainDataset, data_loader
+from aptdet_cli.detectors.factory import weights_of
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.images import Skips
 from aptdet_cli.formats.runs import Run
 from aptdet_cli.progress import progress
 from aptdet_cli.training.checkpoints import Position, load_checkpoint, save_checkpoint, save_finished
-from aptdet_cli.training.data import STOP_SIGNALS, Load, Samples, load_ahead
 from aptdet_cli.training.journal import Journal
-from aptdet_cli.training.models import weights_of
 from aptdet_cli.training.stepping import Stepper, count_steps, learning_rate
 
 VALIDATIONS = 8
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 def run_loop(
     run: Run,
     stepper: Stepper,
-    samples: Samples,
+    samples: TrainDataset,
     validate: Callable[[], dict[str, float]] | None,
     save_seconds: float,
 ) -> None:
@@ -46,7 +46,7 @@ def run_loop(
 
     with (
         _noting_stops() as stops,
-        closing(load_ahead(samples, numbers, ranks.device, ranks.cores)) as loads,
+        closing(data_loader(samples, numbers, ranks.device, ranks.cores)) as loads,
         closing(Journal(run, position, steps, ranks.first)) as journal,
     ):
         for step in progress(remaining, steps, "steps", done=position.step):
@@ -76,19 +76,19 @@ def run_loop(
                 save_checkpoint(run, stepper, position)
                 saved_at = time.monotonic()
             if stopping:
-                ranks.wait()  # a launcher kills the rest as soon as one rank exits
+                ranks.barrier()  # a launcher kills the rest as soon as one rank exits
                 raise UserError(
                     f"{run.folder}: stopped at step {position.step} of {steps}; run again to resume"
                 )
         if ranks.first:
             save_finished(run, stepper, position)
-    ranks.wait()
+    ranks.barrier()
 
 
 def _sample_numbers(step: int, stepper: Stepper) -> list[list[int]]:
     """This rank's share of the step, in batches that fit its device."""
     ranks, schedule = stepper.ranks, stepper.schedule
-    mine = np.array_split(np.arange(step * schedule.batch, (step + 1) * schedule.batch), ranks.count)[
+    mine = np.array_split(np.arange(step * schedule.batch, (step + 1) * schedule.batch), ranks.world_size)[
         ranks.rank
     ]
     return [batch.tolist() for batch in np.array_split(mine, math.ceil(len(mine) / schedule.device_batch))]

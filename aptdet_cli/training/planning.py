@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from aptdet_cli.formats.boxes import Boxes
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.origin import made_by
+from aptdet_cli.boxes import Boxes
+from aptdet_cli.detectors import DEFAULT_DETECTOR
+from aptdet_cli.detectors.factory import default_recipe, recipe_of, with_all_options
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.provenance import made_by
 from aptdet_cli.formats.runs import CARD, Run, digest_of, file_digest, open_run
-from aptdet_cli.recipes import DEFAULT_DETECTOR, default_recipe, load_recipe, override
+from aptdet_cli.recipes import load_recipe, override
 from aptdet_cli.recipes.schema import Recipe
-from aptdet_cli.training.models import recipe_of, with_all_options
 from aptdet_cli.training.stepping import count_steps
 
 

@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
+from aptdet_cli.amp import mixed_precision
+from aptdet_cli.data.dataset import to_device
+from aptdet_cli.detectors.factory import is_within
 from aptdet_cli.detectors.interface import Batch, Detector
-from aptdet_cli.detectors.precision import mixed_precision
 from aptdet_cli.recipes.schema import Schedule
-from aptdet_cli.training.data import to_device
-from aptdet_cli.training.models import is_within
-from aptdet_cli.training.ranks import Ranks
+from aptdet_cli.training.distributed import Ranks
 
 
 def count_steps(schedule: Schedule, images: int) -> int:
@@ -47,7 +47,7 @@ class Stepper:
         self.detector.backbone.train(not self.schedule.freeze_backbone)
         statistics = [(buffer, buffer.clone()) for buffer in self.detector.buffers()]
         losses = self._accumulate(batches)
-        self.ranks.add_up(self.gradient)
+        self.ranks.all_reduce(self.gradient)
         self.scaler.unscale_(self.optimizer)
         norm = float(self.gradient.norm())
         finite = math.isfinite(norm + sum(losses.values()))
@@ -75,7 +75,7 @@ class Stepper:
             self.scaler.scale(share * torch.stack(list(losses.values())).sum()).backward()
             for name, loss in losses.items():
                 sums[name] = sums.get(name, 0) + share * loss.detach().float()
-        return dict(zip(sums, self.ranks.add_up(torch.stack(list(sums.values()))).tolist(), strict=True))
+        return dict(zip(sums, self.ranks.all_reduce(torch.stack(list(sums.values()))).tolist(), strict=True))
 
 
 def _build_optimizer(detector: Detector, schedule: Schedule) -> torch.optim.Optimizer:

@@ -9,13 +9,13 @@ from typing import IO, Any, BinaryIO
 
 import ijson
 
-from aptdet_cli.formats.boxes import Boxes, Classes, ImageSet
-from aptdet_cli.formats.collecting import Collector, image_set
-from aptdet_cli.formats.errors import UserError
-from aptdet_cli.formats.inputs import Input, seekable_file
+from aptdet_cli.boxes import Boxes, Classes, ImageSet
+from aptdet_cli.boxes.builder import Collector, image_set
+from aptdet_cli.boxes.rle import box_around, read_segmentation
+from aptdet_cli.errors import UserError
+from aptdet_cli.files.inputs import Input, seekable_file
+from aptdet_cli.files.provenance import find_root
 from aptdet_cli.formats.locating import choose_root, usual_folders
-from aptdet_cli.formats.masks import box_around, read_segmentation
-from aptdet_cli.formats.origin import find_root
 
 VERSION = 1
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from aptdet_cli.formats.boxes import Boxes
+from aptdet_cli.boxes import Boxes
+from aptdet_cli.boxes.rle import full_size_mask
+from aptdet_cli.files.output import open_output
+from aptdet_cli.files.provenance import describe_root
 from aptdet_cli.formats.coco.reading import VERSION
-from aptdet_cli.formats.masks import full_size_mask
-from aptdet_cli.formats.origin import describe_root
-from aptdet_cli.formats.output import open_output
 
 # Escaping all but ASCII lets pycocotools, which opens files in the locale's encoding, read any name.
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode

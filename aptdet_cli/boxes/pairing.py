@@ -1,0 +1,116 @@
+"""Which images and classes of two files are the same. Ids say nothing about that: names do."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from aptdet_cli.boxes import Classes, ImageSet
+from aptdet_cli.errors import UserError
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFC", text)  # macOS spells accents in two characters
+
+
+class _Paths:
+    """The paths of one file's images."""
+
+    def __init__(self, images: ImageSet) -> None:
+        self.root = _plain(str(images.root or ""))
+        self.names = [_plain(name) for name in images.names.tolist()]
+
+    def parts(self, image: int) -> tuple[str, ...]:
+        """The whole path, from the file name backwards."""
+        name = self.names[image]
+        path = name if name.startswith("/") else f"{self.root}/{name}"
+        return tuple(part for part in reversed(path.split("/")) if part)
+
+    @cached_property
+    def folders(self) -> set[tuple[str, ...]]:
+        """Every ending of every folder that holds an image."""
+        one_of_each = {name.rpartition("/")[0]: image for image, name in enumerate(self.names)}
+        paths = [self.parts(image) for image in one_of_each.values()]
+        return {parts[1:end] for parts in paths for end in range(2, len(parts) + 1)}
+
+
+def pair_images(a: ImageSet, b: ImageSet) -> np.ndarray:
+    """[len(a)] the position in `b` of each image of `a`, or -1, by the longest unique ending of the paths."""
+    if a is b:
+        return np.arange(len(a))
+    sides = _Paths(a), _Paths(b)
+    namesakes: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for side, paths in enumerate(sides):
+        for image, name in enumerate(paths.names):
+            namesakes[name.rpartition("/")[2]][side].append(image)
+    partners = np.full(len(a), -1)
+    for left, right in namesakes.values():
+        if left and right:
+            for ours, theirs in _pair_namesakes(*sides, left, right):
+                partners[ours] = theirs
+    return partners
+
+
+def _pair_namesakes(a: _Paths, b: _Paths, left: list[int], right: list[int]) -> list[tuple[int, int]]:
+    by_name = {b.names[image]: image for image in right}
+    if sorted(a.names[image] for image in left) == sorted(by_name) and len(by_name) == len(right):
+        return [(image, by_name[a.names[image]]) for image in left]
+    return list(_pair_by_endings(a, b, {i: a.parts(i) for i in left}, {i: b.parts(i) for i in right}, 1))
+
+
+def _pair_by_endings(
+    a: _Paths, b: _Paths, left: dict[int, tuple[str, ...]], right: dict[int, tuple[str, ...]], shared: int
+) -> Iterator[tuple[int, int]]:
+    """Pair paths whose last `shared` parts are equal: first those that go on being equal."""
+    groups: dict[str, tuple[dict, dict]] = defaultdict(lambda: ({}, {}))
+    for side, paths in enumerate((left, right)):
+        for image, parts in paths.items():
+            if len(parts) > shared:
+                groups[parts[shared]][side][image] = parts
+    longer = [group for group in groups.values() if all(group)]
+    for group in longer:
+        yield from _pair_by_endings(a, b, *group, shared + 1)
+
+    def undecided(paths: dict[int, tuple[str, ...]], other: _Paths) -> list[int]:
+        # If the other file knows the folder cam1, and has no cam1/7.jpg, then its cam2/7.jpg is not ours.
+        return [
+            i
+            for i, parts in paths.items()
+            if len(parts) == shared or parts[1 : shared + 1] not in other.folders
+        ]
+
+    ours, theirs = undecided(left, b), undecided(right, a)
+    if not (ours and theirs):
+        return
+    if len(ours) == len(theirs) == 1:
+        # What is left over after longer endings is no pair for that reason alone.
+        one, other = f"/{a.names[ours[0]]}", f"/{b.names[theirs[0]]}"
+        if not longer or one.endswith(other) or other.endswith(one):
+            yield ours[0], theirs[0]
+    elif not longer:
+        side_paths, many, one = (
+            (a, ours, b.names[theirs[0]]) if len(ours) > 1 else (b, theirs, a.names[ours[0]])
+        )
+        raise UserError(
+            f"{one}: ambiguous, it could be {side_paths.names[many[0]]} or {side_paths.names[many[1]]}; "
+            "put the folder into the file name, or use only the right folder"
+        )
+
+
+def count_shared(a: ImageSet, b: ImageSet) -> int:
+    """How many of the located images of `a` are at a path that `b` holds too."""
+    paths = {b.path(image) for image in range(len(b))}
+    return sum(a.path(image) in paths for image in range(len(a)))
+
+
+def match_classes(a: Classes, b: Classes) -> np.ndarray:
+    """[len(a)] the position in `b` of each class of `a`, or -1. Pseudo-classes match within a clustering."""
+    if a.clustering != b.clustering:
+        return np.full(len(a), -1)
+    if a == b:
+        return np.arange(len(a))
+    # Roboflow can list a name twice, first as an unused supercategory. The later one is the class.
+    by_name = {_plain(name): position for position, name in enumerate(b.names)}
+    return np.array([by_name.get(_plain(name), -1) for name in a.names], np.int64)

@@ -1,0 +1,1 @@
+"""Opening inputs and images, and writing outputs safely. Nothing here uses torch."""

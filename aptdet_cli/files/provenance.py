@@ -1,0 +1,55 @@
+"""What a file says about itself: what made it, and where its images are."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from aptdet_cli.files.output import is_plain_file
+
+Origin = dict[str, Any]
+
+
+def made_by(command: str, **settings: Any) -> Origin:
+    """The origin of a command's output. It holds no time and no output path, so equal runs are equal."""
+    return {"command": command, "settings": json.loads(json.dumps(settings, default=str))}
+
+
+def made_from(source: Origin, command: str, **settings: Any) -> Origin:
+    """The origin of an output made from a file whose origin is `source`.
+
+    The shard and the skipped images stay at the top, where joining looks for them.
+    """
+    carried = {key: source[key] for key in ("shard", "skipped") if source.get(key)}
+    earlier = {key: value for key, value in source.items() if key not in ("shard", "skipped")}
+    return made_by(command, **settings) | ({"input": earlier} if earlier else {}) | carried
+
+
+def history(origin: Origin) -> list[Origin]:
+    """The steps that led to a file, from the last to the first."""
+    earlier = origin.get("input")
+    return [origin, *(history(earlier) if isinstance(earlier, dict) else [])]
+
+
+def describe_root(root: Path | None, output: Path | None) -> dict[str, str]:
+    """The images' folder as `output` records it: absolute, and relative to a file named with -o."""
+    if root is None:
+        return {}
+    places = {"absolute": str(root)}
+    if output is not None and is_plain_file(output):
+        places["relative"] = os.path.relpath(root, output.resolve().parent)
+    return places
+
+
+def find_root(
+    places: dict[str, str], source: Path | None, images_dir: Path | None, image: str = ""
+) -> Path | None:
+    """The images' folder today: --images, the relative place if it holds `image`, or the absolute one."""
+    if images_dir is not None:
+        return images_dir.resolve()
+    absolute = Path(places["absolute"]) if "absolute" in places else None
+    if "relative" in places and source is not None:
+        moved = Path(os.path.normpath(source.resolve().parent / places["relative"]))
+        if os.access(moved / image, os.F_OK):
+            return moved
+    return absolute
