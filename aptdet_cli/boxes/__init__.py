@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+OPTIONAL_COLUMNS = ("scores", "crowd", "areas", "difficult")  # of Boxes
+
 
 def offsets_of(counts: Sequence[int] | np.ndarray) -> np.ndarray:
     """[N] lengths -> [N + 1] starts."""
@@ -101,10 +103,11 @@ class Boxes:
     xywh: np.ndarray  # [B, 4] float64, in the upright image's own pixels
     labels: np.ndarray  # [B] int32 positions in `classes`
     scores: np.ndarray | None = None  # [B] float64
-    crowd: np.ndarray | None = None  # [B] bool: COCO's iscrowd, VOC's difficult
+    crowd: np.ndarray | None = None  # [B] bool: neither object nor background, as COCO's iscrowd
     areas: np.ndarray | None = None  # [B] float64, where a file states them
     masks: Masks | None = None
     origin: dict[str, Any] = field(default_factory=dict)  # what made these boxes; plain JSON values
+    difficult: np.ndarray | None = None  # [B] bool: those of `crowd` that are one object, as in VOC
 
     def __len__(self) -> int:
         return len(self.xywh)
@@ -129,6 +132,6 @@ class Boxes:
         return replace(self, classes=ONE_CLASS, labels=np.zeros(len(self), np.int32))
 
     def _take_rows(self, rows: np.ndarray, offsets: np.ndarray) -> "Boxes":
-        columns = {name: getattr(self, name) for name in ("xywh", "labels", "scores", "crowd", "areas")}
+        columns = {name: getattr(self, name) for name in ("xywh", "labels", *OPTIONAL_COLUMNS)}
         taken = {name: column[rows] for name, column in columns.items() if column is not None}
         return replace(self, offsets=offsets, masks=self.masks and self.masks.take(rows), **taken)

@@ -13,6 +13,7 @@ from aptdet_cli.files.images import MAX_PIXELS
 
 MAX_BOXES_PER_IMAGE = 50_000  # the densest crowd-counting sets have about half as many
 EDGE_SLACK = 0.1  # pixels: coordinates are often rounded
+OBJECT, CROWD, DIFFICULT = range(3)
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ class Collector:
         self.source, self.images = source, images
         self.counts = [0] * len(images)
         self.numbers = array("d")  # six a box: x, y, width, height, score, area
-        self.integers = array("i")  # six a box: image, label, crowd, mask length, grid width, grid height
+        self.integers = array("i")  # six a box: image, label, kind, mask length, grid width, grid height
         self.runs = bytearray()
 
     def add(
@@ -57,6 +58,7 @@ class Collector:
         score: float | None = None,
         area: float | None = None,
         crowd: bool = False,
+        difficult: bool = False,
         mask: tuple[bytes, int, int] = (b"", 0, 0),
     ) -> None:
         self.counts[image] += 1
@@ -68,7 +70,8 @@ class Collector:
         x, y, width, height = map(float, xywh)
         score, area = np.nan if score is None else float(score), np.nan if area is None else float(area)
         self.numbers.fromlist([x, y, width, height, score, area])
-        self.integers.fromlist([image, label, crowd, len(mask[0]), mask[1], mask[2]])
+        kind = DIFFICULT if difficult else CROWD if crowd else OBJECT
+        self.integers.fromlist([image, label, kind, len(mask[0]), mask[1], mask[2]])
         self.runs += mask[0]
 
     def finish(self, classes: Classes) -> Boxes:
@@ -79,7 +82,7 @@ class Collector:
             raise UserError(f"{self.source}: a box of {name} is not four finite numbers; correct it")
         order = np.argsort(integers[:, 0], kind="stable")
         xywh, scores, areas = numbers[order, :4], numbers[order, 4], numbers[order, 5]
-        masks = None
+        kinds, masks = integers[order, 2], None
         if self.runs:
             runs = Ragged(np.frombuffer(self.runs, np.uint8), offsets_of(integers[:, 3]))
             masks = Masks(runs, integers[:, 4:].copy())
@@ -92,7 +95,8 @@ class Collector:
             xywh,
             labels=integers[order, 1],
             scores=None if np.isnan(scores).all() else np.nan_to_num(scores, nan=1),
-            crowd=integers[order, 2].astype(bool) if integers[:, 2].any() else None,
+            crowd=kinds != OBJECT if kinds.any() else None,
+            difficult=kinds == DIFFICULT if DIFFICULT in kinds else None,
             areas=None
             if np.isnan(areas).all()
             else np.where(np.isnan(areas), xywh[:, 2] * xywh[:, 3], areas),

@@ -37,6 +37,7 @@ def join_boxes(parts: Parts) -> Boxes:
         labels,
         scores=_join_optional([b.scores for b in sets], [np.broadcast_to(1.0, len(b)) for b in sets]),
         crowd=_join_optional([b.crowd for b in sets], [np.broadcast_to(False, len(b)) for b in sets]),
+        difficult=_join_optional([b.difficult for b in sets], [np.broadcast_to(False, len(b)) for b in sets]),
         areas=_join_optional([b.areas for b in sets], (b.xywh[:, 2] * b.xywh[:, 3] for b in sets)),
         masks=_join_masks(sets),
         origin=origin,

@@ -37,7 +37,7 @@ def read_voc(folder: Path, images_dir: Path | None = None, split: str | None = N
     collector = Collector(folder, image_set(root, names, sizes=sizes))
     for image, found in enumerate(objects):
         for name, xywh, difficult in found:
-            collector.add(image, xywh, positions[name], crowd=difficult)
+            collector.add(image, xywh, positions[name], difficult=difficult)
     return collector.finish(Classes(tuple(range(1, len(class_names) + 1)), tuple(class_names)))
 
 

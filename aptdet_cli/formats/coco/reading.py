@@ -157,7 +157,14 @@ def _annotations(
                 raise ValueError("its bbox is not [x, y, width, height]")
             crowd = bool(int(entry.get("iscrowd") or 0))
             collector.add(
-                image, xywh, label, score=entry.get("score"), area=entry.get("area"), crowd=crowd, mask=mask
+                image,
+                xywh,
+                label,
+                score=entry.get("score"),
+                area=entry.get("area"),
+                crowd=crowd,
+                difficult=crowd and bool(entry.get("difficult")),
+                mask=mask,
             )
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise _malformed(source, f"annotation number {number}", error) from error

@@ -75,6 +75,8 @@ def _annotations(boxes: Boxes, bare: bool) -> Iterator[list[dict]]:
                 entry["id"] = row + 1
                 entry["area"] = xywh[2] * xywh[3] if boxes.areas is None else boxes.areas.item(row)
                 entry["iscrowd"] = 0 if boxes.crowd is None else int(boxes.crowd.item(row))
+                if boxes.difficult is not None and boxes.difficult[row]:
+                    entry["difficult"] = 1
             if bare or boxes.scores is not None:
                 entry["score"] = 1.0 if boxes.scores is None else boxes.scores.item(row)
             if mask := full_size_mask(boxes, row, width, height):

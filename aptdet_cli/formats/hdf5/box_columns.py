@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from aptdet_cli.boxes import ONE_CLASS, Boxes, Classes, ImageSet, Masks, Ragged, offsets_of
+from aptdet_cli.boxes import ONE_CLASS, OPTIONAL_COLUMNS, Boxes, Classes, ImageSet, Masks, Ragged, offsets_of
 from aptdet_cli.files.provenance import describe_root, find_root
 from aptdet_cli.formats.hdf5.file import Columns, pack_json, unpack_json
 from aptdet_cli.formats.hdf5.tables import write_table
-
-OPTIONAL = ("scores", "crowd", "areas")
 
 
 def mask_columns(masks: Masks) -> Columns:
@@ -38,7 +36,7 @@ def write_box_table(boxes: Boxes, output: Path | None) -> None:
         "xywh": np.asarray(boxes.xywh, np.float64),
         "labels": np.asarray(boxes.labels, np.int32),
     }
-    columns |= {name: getattr(boxes, name) for name in OPTIONAL if getattr(boxes, name) is not None}
+    columns |= {name: getattr(boxes, name) for name in OPTIONAL_COLUMNS if getattr(boxes, name) is not None}
     if boxes.masks is not None:
         columns |= mask_columns(boxes.masks)
     write_table("boxes", header, [columns], output)
@@ -65,9 +63,7 @@ def boxes_in(header: dict[str, Any], columns: Columns, source: Path | None, imag
         offsets_of(columns.get("box_counts", np.zeros(0, np.int32))),
         xywh,
         columns["labels"] if "labels" in columns else np.zeros(len(xywh), np.int32),
-        scores=columns.get("scores"),
-        crowd=columns.get("crowd"),
-        areas=columns.get("areas"),
+        **{name: columns.get(name) for name in OPTIONAL_COLUMNS},
         masks=masks_in(columns) if "mask_runs" in columns else None,
         origin=origin,
     )
