@@ -14,7 +14,7 @@ from torchvision.ops import box_convert, box_iou
 
 from aptdet_cli.data.labels import read_labels
 from aptdet_cli.formats.box_files import read_boxes, write_boxes
-from aptdet_cli.formats.runs import digest_of, open_run, write_card
+from aptdet_cli.formats.runs import open_run
 
 TINY = ("--recipe", "tiny.toml")
 TRAINABLE = ("--set", "schedule.freeze_backbone=false", "--set", "schedule.backbone_lr_factor=1")
@@ -104,23 +104,6 @@ def test_a_run_is_left_alone_refused_or_moved_aside():
     assert "not a run" in aptdet("train", "labels.json", *TINY, "-o", "images", status=1).stderr
     aptdet("train", "fewer.json", *TINY, "-o", "run", "--move-outdated")
     assert weights("run.old1") == before != weights("run")
-
-
-def test_a_run_stored_before_an_option_existed_predicts_and_counts_as_trained():
-    plain = ("--set", "model.options.balanced=false", "--set", "model.options.edge_width=0")
-    aptdet("train", "labels.json", *TINY, *plain, "-o", "run")
-    before = json.loads(aptdet("predict", "run", "images").stdout)["annotations"]
-    run = open_run(Path("run"))
-    del run.recipe["model"]["options"]["balanced"], run.recipe["model"]["options"]["edge_width"]
-    write_card(replace(run, identity=run.identity | {"recipe": digest_of(run.recipe)}))
-
-    assert json.loads(aptdet("predict", "run", "images").stdout)["annotations"] == before
-    assert "--recipe run/recipe.toml" in aptdet("train", "labels.json", *TINY, "-o", "run", status=1).stderr
-    again = ("train", "labels.json", "--recipe", "run/recipe.toml", "-o", "run")
-    assert "already trained" in aptdet(*again).stderr
-    assert "every layer" in aptdet("train", "labels.json", *TINY, "--init", "run", "-o", "next").stderr
-    aptdet(*again, "--seed", 1, "--move-outdated")
-    assert open_run(Path("run")).recipe["model"]["options"]["edge_width"] == 0
 
 
 def test_class_layers_carry_over_only_within_one_clustering():

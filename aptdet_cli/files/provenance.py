@@ -9,6 +9,13 @@ from aptdet_cli.files.output import is_plain_file
 
 Origin = dict[str, Any]
 
+# Fields that a command adds to its output's origin.
+MEASURED: Origin = {"sizes_measured": True}  # sizes come from the images, so a sample is enough to check
+PSEUDO_LABELS: Origin = {"pseudo_labels": True}  # scores rank the boxes, so training heeds them
+# Files of 0.1.0 and 0.2.0 have only the command's name.
+FORMERLY_IMPLIED = dict.fromkeys(("propose", "cluster", "relabel"), MEASURED | PSEUDO_LABELS)
+FORMERLY_IMPLIED["predict"] = MEASURED
+
 
 def made_by(command: str, **settings: Any) -> Origin:
     """The origin of a command's output. It holds no time and no output path, so equal runs are equal."""
@@ -20,9 +27,15 @@ def made_from(source: Origin, command: str, **settings: Any) -> Origin:
 
     The shard and the skipped images stay at the top, where joining looks for them.
     """
-    carried = {key: source[key] for key in ("shard", "skipped") if source.get(key)}
+    carried = {key: source[key] for key in ("shard", "skipped", *MEASURED, *PSEUDO_LABELS) if source.get(key)}
     earlier = {key: value for key, value in source.items() if key not in ("shard", "skipped")}
     return made_by(command, **settings) | ({"input": earlier} if earlier else {}) | carried
+
+
+def migrate_origin(origin: Origin) -> Origin:
+    """A stored origin with the fields that its release did not write."""
+    earlier = {"input": migrate_origin(origin["input"])} if isinstance(origin.get("input"), dict) else {}
+    return origin | earlier | FORMERLY_IMPLIED.get(str(origin.get("command")), {})
 
 
 def history(origin: Origin) -> list[Origin]:
