@@ -11,7 +11,16 @@ from aptdet_cli.commands import options
 @click.option("--class-agnostic", is_flag=True, help="Take all classes, on both sides, for one.")
 @click.option("--classes", metavar="A,B,...", help="Score only these classes of the truth, by name or id.")
 @click.option(
-    "--max-boxes", type=click.IntRange(1), metavar="N", help="Score only each image's N best boxes."
+    "--max-boxes",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Score each image's N best boxes. Default: COCO's 100 of each class, or all in dense scenes.",
+)
+@click.option(
+    "--min-score",
+    type=float,
+    metavar="S",
+    help="Add precision, recall and F1 of the boxes that score S or more.",
 )
 @click.option("--masks/--no-masks", default=True, help="Score masks too, where both files have them.")
 @click.option(
@@ -29,6 +38,7 @@ def evaluate(
     class_agnostic: bool,
     classes: str | None,
     max_boxes: int | None,
+    min_score: float | None,
     masks: bool,
     missing: str,
     as_json: bool,
@@ -38,7 +48,11 @@ def evaluate(
 
     Prints COCO's average precision and recall, overall, by size and by class, equal to those of
     pycocotools. BOXES is any boxes file, proposals, or COCO's bare results list. A box without a score
-    counts as 1. No image is opened.
+    counts as 1. No image is opened. If a true image has over 100 objects, COCO's limit of 100 boxes is
+    lifted, and a line says so.
+
+    It also splits the lost AP by type of error, and recommends the --min-score that gives the best F1,
+    for all classes and for each. VOC07 is AP50 as the devkit of PASCAL VOC 2007 measures it.
 
     Images are paired by the longest unique ending of their paths, and classes by name. Only a bare results
     list goes by ids, which must be the truth's.
@@ -51,12 +65,13 @@ def evaluate(
     Examples:
       aptdet evaluate stage0.h5 --truth val.json --class-agnostic --max-boxes 36
       aptdet predict run val.json | aptdet evaluate --truth val.json --json
+      aptdet evaluate found.json --truth val.json --min-score 0.3
       aptdet evaluate results.json --truth val.json --classes bird,bus,cow
     """
     import json
 
-    from aptdet_cli.data.subsets import choose_classes
-    from aptdet_cli.evaluation.scorecard import as_table, scorecard
+    from aptdet_cli.evaluation import scorecard
+    from aptdet_cli.evaluation.table import as_table
     from aptdet_cli.files.inputs import open_input
     from aptdet_cli.files.output import open_output
     from aptdet_cli.formats.box_files import boxes_from, read_boxes
@@ -65,10 +80,18 @@ def evaluate(
     if str(truth) == "-" and str(source or "-") == "-":
         raise click.UsageError("BOXES and --truth cannot both be standard input")
     real = read_boxes(truth)
-    chosen = None if classes is None else choose_classes(real.classes, classes)
     with open_input(source) as opened:
         is_results = first_character(opened.head) == b"["
         found = read_coco_results(opened.file, opened.path, real) if is_results else boxes_from(opened)
-    card = scorecard(found, real, class_agnostic, chosen, max_boxes, masks, missing)
+    card = scorecard.evaluate(
+        found,
+        real,
+        class_agnostic=class_agnostic,
+        classes=classes,
+        max_boxes=max_boxes,
+        min_score=min_score,
+        masks=masks,
+        missing=missing,
+    )
     with open_output(output, binary_data=False) as file:
         file.write(((json.dumps(card) if as_json else as_table(card)) + "\n").encode())

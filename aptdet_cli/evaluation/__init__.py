@@ -1,1 +1,1 @@
-"""Metrics, subsets of labels and the linear probe."""
+"""Scores of boxes against the truth, what they get wrong, and the linear probe."""

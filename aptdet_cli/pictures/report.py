@@ -11,7 +11,7 @@ from PIL import Image
 
 from aptdet_cli.boxes import Boxes, ImageSet
 from aptdet_cli.errors import UserError
-from aptdet_cli.evaluation.scorecard import has_real_classes, scorecard
+from aptdet_cli.evaluation.scorecard import evaluate, has_real_classes
 from aptdet_cli.files.images import BrokenImage, Skips
 from aptdet_cli.formats.box_files import read_boxes
 from aptdet_cli.formats.locating import checked_images
@@ -129,7 +129,9 @@ def _statistics(name: str, boxes: Boxes) -> dict[str, Any]:
 
 def _scores(name: str, boxes: Boxes, truth: Boxes) -> dict[str, Any] | None:
     try:
-        return scorecard(boxes, truth, not has_real_classes(boxes, truth), missing="skip")
+        return evaluate(
+            boxes, truth, class_agnostic=not has_real_classes(boxes, truth), masks=False, missing="skip"
+        )
     except UserError as error:
         log.warning("%s is not scored: %s", name, error)
         return None
