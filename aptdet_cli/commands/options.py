@@ -37,6 +37,15 @@ images = click.option(
     metavar="DIR",
     help="Look for the images in DIR, wherever the input says they are.",
 )
+every = click.option(
+    "--every",
+    type=click.FloatRange(0, 1e6),
+    metavar="SECONDS",
+    help="Take a frame of each video this often, or all frames with 0. Default: 1.",
+)
+all_frames = click.option(
+    "--all-frames", is_flag=True, help="Keep even the frames of a video that hardly differ from the last."
+)
 device = click.option(
     "--device", metavar="NAME", help="cpu, cuda, cuda:1, mps and so on. Default: the GPU if there is one."
 )

@@ -5,17 +5,27 @@ import functools
 import logging
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from aptdet_cli.errors import UserError
+from aptdet_cli.files.frames import split_frame
+from aptdet_cli.files.scientific import open_scientific
+from aptdet_cli.files.tones import Tone, bands_to_rgb, pillow_to_rgb
+from aptdet_cli.files.videos import BrokenVideo, frame_size, read_frame
 
 MAX_PIXELS = 250_000_000  # phones reach 200 million
 HEIC_SUFFIXES = {".heic", ".heif", ".hif"}
 IMAGE_SUFFIXES = HEIC_SUFFIXES | {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp"}
+DECODING_ERRORS = (
+    *(OSError, EOFError, SyntaxError, struct.error),
+    *(ValueError, TypeError, RuntimeError, LookupError, ArithmeticError),
+)
 
 # What turns each EXIF orientation upright. From 5 on, width and height change places.
 TURNS = {
@@ -61,28 +71,54 @@ class Skips:
         return self.skipped
 
 
+@dataclass(frozen=True)
+class _Header:
+    size: tuple[int, int]  # width and height, upright
+    decode: Callable[[tuple[int, int] | None], Image.Image]  # to upright RGB of at least a size, or whole
+
+
 def image_size(path: Path) -> tuple[int, int]:
     """The upright width and height, from the header alone."""
-    with _header(path) as (image, orientation):
-        return _swapped(image.size, orientation)
+    with _open(path, "auto") as header:
+        return header.size
 
 
-def open_image(path: Path, at_least: tuple[int, int] | None = None) -> Image.Image:
+def open_image(path: Path, at_least: tuple[int, int] | None = None, tone: Tone = "auto") -> Image.Image:
     """The upright RGB image. With `at_least`, a JPEG may come back smaller, which decodes far faster."""
-    with _header(path) as (image, orientation):
-        return _decode(image, orientation, at_least)
+    with _open(path, tone) as header:
+        return header.decode(at_least)
 
 
 def load_resized(
-    path: Path, short_side: int, long_side: int, multiple: int
+    path: Path, short_side: int, long_side: int, multiple: int, tone: Tone = "auto"
 ) -> tuple[np.ndarray, tuple[int, int]]:
     """[H, W, 3] uint8 pixels with sides that `multiple` divides, and the upright original's size."""
-    with _header(path) as (image, orientation):
-        size = _swapped(image.size, orientation)
-        scale = min(short_side / min(size), long_side / max(size))
-        width, height = (max(1, round(side * scale / multiple)) * multiple for side in size)
-        upright = _decode(image, orientation, (width, height))
-        return np.array(upright.resize((width, height), Image.Resampling.BICUBIC)), size
+    with _open(path, tone) as header:
+        target = resized_size(header.size, short_side, long_side, multiple)
+        return np.array(header.decode(target).resize(target, Image.Resampling.BICUBIC)), header.size
+
+
+def resized_size(size: tuple[int, int], short_side: int, long_side: int, multiple: int) -> tuple[int, int]:
+    scale = min(short_side / min(size), long_side / max(size))
+    width, height = (max(1, round(side * scale / multiple)) * multiple for side in size)
+    return width, height
+
+
+def upright_rgb(image: Image.Image | np.ndarray, tone: Tone = "auto") -> Image.Image:
+    """What `open_image` would give for a file of this Pillow image, or [H, W] or [H, W, bands] array."""
+    if isinstance(image, Image.Image):
+        image.load()
+        return _turned(pillow_to_rgb(image, tone), _orientation(image))
+    if image.ndim not in (2, 3) or not image.size or image.dtype.kind not in "buif":
+        raise UserError(f"an array of {image.dtype} in the shape {image.shape} is no image; give [H, W, 3]")
+    if image.ndim == 3 and image.shape[0] <= 4 < image.shape[2]:
+        raise UserError(f"an array in the shape {image.shape} has its bands first; give [H, W, 3]")
+    if tone == "high-byte":
+        if image.ndim == 3 and image.dtype == np.uint16:
+            image = (image >> 8).astype(np.uint8)
+        with contextlib.suppress(TypeError):  # Pillow has no such mode, so that rule says nothing of it
+            return pillow_to_rgb(Image.fromarray(image), tone)
+    return bands_to_rgb(image)
 
 
 @functools.cache
@@ -98,23 +134,51 @@ def _decoders() -> list[str]:
 
 
 @contextlib.contextmanager
-def _header(path: Path) -> Iterator[tuple[Image.Image, int]]:
-    """The image, not yet decoded, and its orientation. Whatever fails inside becomes BrokenImage."""
+def _open(path: Path, tone: Tone) -> Iterator[_Header]:
+    """The image, not yet decoded. Whatever fails inside becomes BrokenImage."""
     try:
-        with Path(path).open("rb") as file:
-            image = Image.open(file, formats=_decoders())
-            if image.width * image.height > MAX_PIXELS:
-                raise BrokenImage(
-                    f"{path}: {image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels; "
-                    "shrink it or cut it into tiles"
-                )
-            yield image, _orientation(image)
+        if frame := split_frame(path):
+            yield _Header(frame_size(frame[0]), lambda _: read_frame(*frame))
+        else:
+            with Path(path).open("rb") as file:
+                yield _read_header(path, file, tone)
+    except BrokenVideo as error:
+        raise BrokenImage(str(error)) from error
     except UnidentifiedImageError as error:
         if Path(path).suffix.lower() in HEIC_SUFFIXES and "HEIF" not in _decoders():
             raise BrokenImage(f"{path}: HEIC needs an extra; pip install 'aptdet[heic]'") from error
-        raise BrokenImage(f"{path}: not a JPEG, PNG, WebP, TIFF, BMP or HEIC image") from error
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error) as error:
+        kinds = "JPEG, PNG, WebP, TIFF, BMP or HEIC image"
+        rule = "" if tone == "auto" else f' that the run\'s tone rule, "{tone}", can read'
+        raise BrokenImage(f"{path}: not a {kinds}{rule}") from error
+    except DECODING_ERRORS as error:
         raise BrokenImage(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _read_header(path: Path, file: BinaryIO, tone: Tone) -> _Header:
+    if tone == "auto" and (deep := open_scientific(file)):
+        _check_size(path, deep.size, deep.bands)
+        size = _swapped(deep.size, deep.orientation)
+        return _Header(size, lambda _: _turned(deep.decode(), deep.orientation))
+    image = Image.open(file, formats=_decoders())
+    _check_size(path, image.size)
+    orientation = _orientation(image)
+
+    def decode(at_least: tuple[int, int] | None) -> Image.Image:
+        if at_least:
+            image.draft(None, _swapped(at_least, orientation))
+        image.load()
+        return _turned(pillow_to_rgb(image, tone), orientation)
+
+    return _Header(_swapped(image.size, orientation), decode)
+
+
+def _check_size(path: Path, size: tuple[int, int], bands: int = 1) -> None:
+    limit = MAX_PIXELS * 4 // max(4, bands)
+    if size[0] * size[1] > limit:
+        raise BrokenImage(
+            f"{path}: {size[0]} x {size[1]} is over the limit of {limit:,} pixels; "
+            "shrink it or cut it into tiles"
+        )
 
 
 def _orientation(image: Image.Image) -> int:
@@ -128,27 +192,8 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _swapped(size: tuple[int, int], orientation: int) -> tuple[int, int]:
-    return (size[1], size[0]) if orientation >= 5 else size
+    return (size[1], size[0]) if 5 <= orientation <= 8 else size
 
 
-def _decode(image: Image.Image, orientation: int, at_least: tuple[int, int] | None) -> Image.Image:
-    if at_least:
-        image.draft(None, _swapped(at_least, orientation))
-    image.load()
-    image = _to_rgb(image)
+def _turned(image: Image.Image, orientation: int) -> Image.Image:
     return image.transpose(TURNS[orientation]) if orientation in TURNS else image
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):  # convert() would clip to white
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    elif image.mode in ("I", "F"):  # these have no fixed white, so their own range is stretched
-        values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
-        values -= values.min()
-        values *= 255 / (values.max() or 1)
-        image = Image.fromarray(values.round().astype(np.uint8))
-    if image.has_transparency_data:
-        layer = image.convert("RGBA")
-        image = Image.new("RGB", layer.size, "white")
-        image.paste(layer, mask=layer)
-    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,6 +1,5 @@
 """Writing a list of images, less those that are held out."""
 
-import functools
 import logging
 import os
 from pathlib import Path
@@ -8,25 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from aptdet_cli.boxes import ImageSet
+from aptdet_cli.boxes.copies import is_copy
 from aptdet_cli.errors import UserError
+from aptdet_cli.files.frames import file_of
+from aptdet_cli.files.identity import content_digests, fingerprint
 from aptdet_cli.files.output import open_output
-from aptdet_cli.formats.runs import file_digest
+from aptdet_cli.formats.sources import common_folder
 
 log = logging.getLogger(__name__)
 
 
 def without_copies(images: ImageSet, held_out: ImageSet) -> ImageSet:
-    """The images whose bytes differ from every held-out one's. Only files of equal length are read."""
-    by_length: dict[int, list[Path]] = {}
-    for path in filter(Path.is_file, map(held_out.path, range(len(held_out)))):
-        by_length.setdefault(path.stat().st_size, []).append(path)
-    digest = functools.cache(file_digest)
-
-    def is_held_out(path: Path) -> bool:
-        alike = by_length.get(path.stat().st_size, []) if path.is_file() else []
-        return any(path.samefile(other) or digest(path) == digest(other) for other in alike)
-
-    kept = np.flatnonzero([not is_held_out(images.path(index)) for index in range(len(images))])
+    kept = np.flatnonzero(~is_copy(images, held_out))
     if len(kept) == 0:
         raise UserError(f"{images.root}: every image is held out; validate on other photos, or on a part")
     if len(kept) < len(images):
@@ -39,6 +31,15 @@ def write_image_list(images: ImageSet, output: Path | None, with_status: bool) -
     end = b"\0" if any("\n" in name for name in images.names.tolist()) else b"\n"
     with open_output(output, binary_data=False) as file:
         for path in map(images.path, range(len(images))):
-            status = path.stat() if with_status and path.exists() else None
+            status = file_of(path).stat() if with_status and file_of(path).exists() else None
             suffix = f"\t{status.st_size}\t{status.st_mtime_ns}" if status else ""
             file.write(os.fsencode(f"{path}{suffix}") + end)
+
+
+def write_fingerprint(images: ImageSet, output: Path | None) -> None:
+    """Of the names under the images' root and of their content, so that moving the root changes nothing."""
+    names = [str(images.path(image)) for image in range(len(images))]
+    root = common_folder(names)
+    parts = [*(name.removeprefix(root).lstrip("/") for name in names), *content_digests(map(Path, names))]
+    with open_output(output, binary_data=False) as file:
+        file.write(f"{fingerprint(parts)}\n".encode())

@@ -13,6 +13,8 @@ from aptdet_cli.boxes import Boxes, ImageSet
 from aptdet_cli.boxes.builder import image_set
 from aptdet_cli.boxes.pairing import pair_images
 from aptdet_cli.errors import UserError
+from aptdet_cli.files.drawn import drawn_in
+from aptdet_cli.files.frames import file_of
 from aptdet_cli.files.images import BrokenImage, Skips, image_size
 
 SAMPLE = 100  # images that stand for all, where looking at each would take too long
@@ -34,6 +36,7 @@ def files_under(root: Path) -> list[str]:
         if real in entered or real in root.resolve().parents:
             continue
         entered.add(real)
+        drawn = drawn_in(root / folder)
         with os.scandir(root / folder) as entries:
             for entry in sorted(entries, key=lambda entry: entry.name):
                 if entry.name.startswith(".") or entry.name in (*CLUTTER, "lost+found"):
@@ -44,7 +47,7 @@ def files_under(root: Path) -> list[str]:
                     (links if entry.is_symlink() else folders).append(f"{folder}{entry.name}/")
                 elif entry.is_symlink() and "." not in entry.name and not entry.is_file():
                     log.warning("%s: the link leads nowhere; is its disk mounted?", entry.path)
-                else:
+                elif entry.name not in drawn:
                     names.append(folder + entry.name)
     return sorted(names)
 
@@ -79,7 +82,7 @@ def checked_images(boxes: Boxes) -> ImageSet:
 
 
 def _exists(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113, as Path.is_file raises on another user's folder
+    return os.path.isfile(file_of(path))  # noqa: PTH113, as Path.is_file raises on another user's folder
 
 
 def _sample(images: ImageSet) -> np.ndarray:

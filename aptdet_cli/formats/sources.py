@@ -1,20 +1,23 @@
-"""The IMAGES argument: a folder, a boxes file, or a list of paths."""
+"""The IMAGES arguments: folders, images, videos, boxes files, or lists of paths."""
 
 import logging
 import os
 import re
 import sys
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 
 from aptdet_cli.boxes import Boxes, ImageSet
 from aptdet_cli.boxes.builder import image_set, tidy_boxes
 from aptdet_cli.errors import UserError
+from aptdet_cli.files.frames import VIDEO_SUFFIXES, file_of, split_frame
 from aptdet_cli.files.images import IMAGE_SUFFIXES
 from aptdet_cli.files.inputs import HEAD_BYTES, Input, open_input
 from aptdet_cli.formats.box_files import boxes_from
-from aptdet_cli.formats.locating import CLUTTER, checked_images, files_under
+from aptdet_cli.formats.locating import CLUTTER, SAMPLE, checked_images, files_under
+from aptdet_cli.formats.video_frames import with_frames
 
 # Pictures that we cannot read. They are counted, where other files are passed over in silence.
 OTHER_PICTURES = {
@@ -37,22 +40,39 @@ def is_boxes_file(source: Path | None) -> bool:
         return _holds_boxes(opened)
 
 
-def find_images(source: Path | None, images_dir: Path | None = None) -> ImageSet:
-    """The images of a boxes file, with its ids, or those of a folder or list, sorted and numbered from 1."""
-    if source and source.is_dir():
-        images = image_set((images_dir or source).resolve(), readable_images(files_under(source), source))
-    elif source and source.suffix.lower() in IMAGE_SUFFIXES and source.is_file():
+def find_images(
+    sources: Path | Sequence[Path] | None,
+    images_dir: Path | None = None,
+    every: float | None = None,
+    distinct: bool = False,
+) -> ImageSet:
+    """The images of one boxes file, with its ids. Those of anything else are sorted and numbered from 1.
+
+    A video gives a frame `every` so many seconds, and with `distinct` only those that show something new.
+    """
+    named = [sources] if isinstance(sources, Path) else list(sources or [Path("-")])
+    parts = [_images_of(source, images_dir) for source in dict.fromkeys(named)]
+    if len(parts) > 1:
+        parts = [_under_one_root(str(part.path(row)) for part in parts for row in range(len(part)))]
+    return with_frames(parts[0], every, distinct)
+
+
+def _images_of(source: Path, images_dir: Path | None) -> ImageSet:
+    name = "standard input" if str(source) == "-" else source
+    if source.is_dir():
+        files = readable_images(files_under(source), source, videos=True)
+        images = image_set((images_dir or source).resolve(), files)
+    elif _suffix(source.name) in IMAGE_SUFFIXES | VIDEO_SUFFIXES and file_of(source).is_file():
         images = image_set((images_dir or source.parent).resolve(), [source.name])
     else:
         with open_input(source) as opened:
             if _holds_boxes(opened):
                 images = checked_images(boxes_from(opened, images_dir))
             else:
-                bases = [images_dir] if images_dir else [Path(), (opened.path or Path()).parent]
-                images = _listed(opened.file.read(), opened.name, bases)
+                images = _listed(opened, images_dir)
     if not len(images):
         raise UserError(
-            f"{source or 'standard input'}: no images; give a folder, a boxes file or a UTF-8 list of paths "
+            f"{name}: no images; give a folder, a video, a boxes file or a UTF-8 list of paths "
             "with JPEG, PNG, WebP, TIFF, BMP or HEIC files"
         )
     return images
@@ -67,10 +87,17 @@ def _holds_boxes(opened: Input) -> bool:
     return opened.is_table or bool(JSON_START.match(opened.head))
 
 
-def readable_images(files: list[str], source: object) -> list[str]:
+def _suffix(name: str) -> str:
+    """In lower case. A frame has its video's."""
+    frame = split_frame(name)
+    return (frame[0].suffix if frame else name[name.rfind(".") :]).lower()
+
+
+def readable_images(files: list[str], source: object, videos: bool = False) -> list[str]:
     """Those of the files that are images of a type that we read. Other pictures are counted."""
-    suffixes = [name[name.rfind(".") :].lower() for name in files]
-    names = [name for name, suffix in zip(files, suffixes, strict=True) if suffix in IMAGE_SUFFIXES]
+    suffixes = list(map(_suffix, files))
+    wanted = IMAGE_SUFFIXES | VIDEO_SUFFIXES if videos else IMAGE_SUFFIXES
+    names = [name for name, suffix in zip(files, suffixes, strict=True) if suffix in wanted]
     if garbled := [name for name in names if re.search("[\ud800-\udfff]", name)]:
         raise UserError(
             f"{source}: the name {garbled[0]!a} is not UTF-8; rename it, for instance with convmv"
@@ -85,18 +112,43 @@ def readable_images(files: list[str], source: object) -> list[str]:
     return names
 
 
-def _listed(data: bytes, source: object, bases: list[Path]) -> ImageSet:
-    """Relative paths start from the first of `bases` that fits. The root is the folder common to all."""
-    text = data.decode("utf-8-sig", "surrogateescape")
+def _listed(opened: Input, images_dir: Path | None) -> ImageSet:
+    """Relative paths start from --images, or else from the working folder or the list's, whichever fits."""
+    text = opened.file.read().decode("utf-8-sig", "surrogateescape")
     lines = text.split("\0") if "\0" in text else [line.strip().strip('"') for line in text.splitlines()]
     lines = [
         line
         for line in lines
         if not PurePath(line).name.startswith(".") and not any(map(line.__contains__, CLUTTER))
     ]
-    if not (lines := readable_images(lines, source)):
+    if not (lines := readable_images(lines, opened.name, videos=True)):
         return image_set(None, [])
-    base = next((base for base in bases if (base / lines[0]).exists()), bases[0]).resolve()
-    paths = sorted({os.path.normpath(base / line) for line in lines})
-    root = os.path.commonpath({path.rpartition("/")[0] or "/" for path in paths})
-    return image_set(Path(root).resolve(), [path.removeprefix(root).lstrip("/") for path in paths])
+    bases = [images_dir] if images_dir else [Path(), (opened.path or Path()).parent]
+    base = next((base for base in bases if file_of(base / lines[0]).exists()), bases[0]).resolve()
+    paths = [os.path.normpath(base / line) for line in lines]
+    if images_dir and all(line.startswith("/") for line in lines):
+        paths = _moved_to(base, paths)
+    return _under_one_root(paths)
+
+
+def _moved_to(folder: Path, paths: list[str]) -> list[str]:
+    """The paths under another folder, with the longest ending that finds the most files there."""
+    root = Path(common_folder(paths))
+    names = [path.removeprefix(str(root)).lstrip("/") for path in paths]
+    sample = names[:: 1 + len(names) // SAMPLE]
+    places = [folder.joinpath(*root.parts[start:]) for start in range(1, len(root.parts) + 1)]
+    found = {place: sum(file_of(place / name).is_file() for name in sample) for place in places}
+    place = max(places, key=found.__getitem__)
+    if not found[place]:
+        raise UserError(f"{folder}: holds none of the listed images, such as {names[0]}; check --images")
+    return [f"{place}/{name}" for name in names]
+
+
+def common_folder(paths: Iterable[str]) -> str:
+    return os.path.commonpath({path.rpartition("/")[0] or "/" for path in paths})
+
+
+def _under_one_root(paths: Iterable[str]) -> ImageSet:
+    unique = sorted(set(paths))
+    root = common_folder(unique)
+    return image_set(Path(root).resolve(), [path.removeprefix(root).lstrip("/") for path in unique])
