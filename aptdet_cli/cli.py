@@ -1,5 +1,6 @@
 """The `aptdet` program: finds the subcommand, runs it, and prints its failure as one line."""
 
+import copy
 import importlib
 import os
 import signal
@@ -35,6 +36,18 @@ COMMANDS = {
 }
 
 
+def _guarded(command: click.Command) -> click.Command:
+    def run(**params: object) -> object:
+        from aptdet_cli.commands.overwriting import refuse_overwriting
+
+        refuse_overwriting(click.get_current_context())
+        return command.callback and command.callback(**params)
+
+    guarded = copy.copy(command)
+    guarded.callback = run
+    return guarded
+
+
 class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -43,7 +56,7 @@ class LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module = importlib.import_module(f"aptdet_cli.commands.{cmd_name}")
-        return next(value for value in vars(module).values() if isinstance(value, click.Command))
+        return _guarded(next(value for value in vars(module).values() if isinstance(value, click.Command)))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -80,6 +93,8 @@ def _repeat_lost_stop(lost: "sys.UnraisableHookArgs") -> None:
 
 
 def main() -> None:
+    # Idle OpenMP threads otherwise spin, on cores that other programs want. It is read when torch loads.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # Unwind on SIGTERM as on Ctrl-C, so that unfinished outputs are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.unraisablehook = _repeat_lost_stop

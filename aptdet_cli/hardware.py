@@ -17,12 +17,30 @@ def usable_cores() -> int:
 
 
 def choose_device(name: str | None) -> "torch.device":
-    """The device that `--device` names, or else the GPU if there is one."""
+    """The device that `--device` names, or else the GPU if there is one or the job was given one."""
     import torch
 
+    given = _gpus_given()
+    wanted = name or ("cuda" if given or torch.cuda.is_available() else "cpu")
     try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.empty(0, device=device)
+        device = torch.device(wanted)
+        # Allocating works even on a card that this build has no kernels for, so compute something.
+        torch.ones(1, device=device).add(1).item()
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise UserError(f"--device {name}: torch cannot use it here; try --device cpu") from error
+        subject = f"--device {name}" if name else f"the GPU ({given})" if given else "the GPU"
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        remedy = "install a torch that suits the card and its driver, or give" if "cuda" in wanted else "try"
+        raise UserError(
+            f"{subject}: torch {torch.__version__} cannot use it here ({cause}); {remedy} --device cpu"
+        ) from error
     return device
+
+
+def _gpus_given() -> str | None:
+    """The setting that hands this process GPUs. An empty CUDA_VISIBLE_DEVICES takes them away again."""
+    for variable in ("CUDA_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS"):
+        if (value := os.environ.get(variable)) is not None:
+            return (
+                f"{variable}={value}" if value[:1].isdecimal() or value.startswith(("GPU-", "MIG-")) else None
+            )
+    return None

@@ -53,12 +53,20 @@ def atomic_path(final: Path) -> Iterator[Path]:
                 raise UserError(f"{final}: another job began to write it; give each job its own output")
             with _descriptor(partial) as descriptor:
                 os.fsync(descriptor)  # or a crash of the node could leave an empty file under the final name
+            _keep_permissions(target, partial)
             partial.replace(target)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
         with suppress(OSError):
             partial.unlink(missing_ok=True)
             workshop.rmdir()
+
+
+def _keep_permissions(old: Path, new: Path) -> None:
+    with suppress(OSError):  # there is no old file, we are not in its group, or the disk has no owners
+        os.chown(new, -1, old.stat().st_gid)
+    with suppress(OSError):
+        shutil.copymode(old, new)
 
 
 @contextmanager

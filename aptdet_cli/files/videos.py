@@ -36,52 +36,60 @@ class _Video:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._open()
+
+    def _open(self) -> None:
+        path = self.path
         self.container = _container(path)
         self.stream = self.container.streams.best("video")
         if self.stream is None or self.stream.codec_context is None:
             raise BrokenVideo(f"{path}: has no pictures that FFmpeg can decode; convert it to H.264")
         self.stream.codec_context.thread_count = 1  # callers decode in parallel, and fork
-        self.ahead: Iterator[Any] = self.container.decode(self.stream)
-        self.current = next(self.ahead, None)
+        # These do not record when each frame is shown, so theirs are counted from the start.
+        kind = self.container.format.name
+        self.is_counted = kind == "mpeg" or (kind == "avi" and self.stream.codec_context.has_b_frames)
+        self.ahead: Iterator[tuple[int, Any]] = enumerate(self.container.decode(self.stream))
+        _, self.current = next(self.ahead, (0, None))
         if self.current is None:
             raise BrokenVideo(f"{path}: has no frames, so it is cut short or damaged; copy it again")
         self.start = self.current.pts or 0
+        self.now: float = 0  # the time of the current frame, and infinite at the end
         self.turn = round(self.current.rotation / 90) % 4 * 90  # anticlockwise
-        # Some cameras store pixels that are not square. Players and labelling tools widen them.
+        # Some cameras store pixels that are not square. Players widen them.
         width = round(self.current.width * (self.stream.sample_aspect_ratio or 1))
         self.unturned_size = width, self.current.height
 
-    def time_of(self, pts: int) -> int:
+    def time_of(self, number: int, pts: int | None) -> int:
+        if self.is_counted or pts is None:
+            return round(number * 1000 / self.stream.guessed_rate)
         return round((pts - self.start) * self.stream.time_base * 1000)
 
     def frame_at(self, time: int) -> Any:
         """The first frame at or after `time`."""
-        now = self._now()
-        if not now <= time <= now + SEEK_BEYOND:
+        if time < self.now or (time > self.now + SEEK_BEYOND and not self.is_counted):
             self._seek(time)
-        while self.current is not None and self._now() < time:
-            self.current = next(self.ahead, None)
+        while self.now < time:
+            self._advance()
         if self.current is None:
-            raise BrokenVideo(
-                f"{self.path}: ends before {time / 1000:g} s; copy it again if it was cut short"
-            )
+            raise BrokenVideo(f"{self.path}: ends before {time / 1000:g} s; copy it again if it is cut short")
         return self.current
 
-    def _now(self) -> float:
-        return math.inf if self.current is None else self.time_of(self.current.pts or 0)
+    def _advance(self) -> None:
+        number, self.current = next(self.ahead, (0, None))
+        self.now = math.inf if self.current is None else self.time_of(number, self.current.pts)
 
     def _seek(self, time: int) -> None:
         """Containers without an index can land late, so step back until the place is early enough."""
         for margin in (0, 1000, 4000, 16000, 64000):
-            if margin >= time:
+            if margin >= time or self.is_counted:
                 break
             pts = self.start + math.ceil(Fraction(time - margin, 1000) / self.stream.time_base)
             self.container.seek(pts, stream=self.stream)
-            self.ahead = self.container.decode(self.stream)
-            self.current = next(self.ahead, None)
-            if self._now() <= time:
+            self.ahead = enumerate(self.container.decode(self.stream))
+            self._advance()
+            if self.now <= time:
                 return
-        vars(self).update(vars(_Video(self.path)))
+        self._open()
 
     def upright(self, frame: Any) -> Image.Image:
         width, height = self.unturned_size
@@ -124,19 +132,21 @@ def _all_times(video: _Video) -> list[int]:
     """From the packets, without decoding. A file that holds less than its header promises is refused."""
     with _container(video.path) as whole:
         stream = whole.streams[video.stream.index]
-        times, end, damaged = set(), 0.0, False
+        times: list[int] = []
+        end, damaged = 0.0, False
         for packet in whole.demux():
-            if packet.size and (pts := packet.dts if packet.pts is None else packet.pts) is not None:
+            pts = packet.dts if packet.pts is None else packet.pts
+            if pts is not None:
                 end = max(end, float((pts + (packet.duration or 0)) * packet.time_base))
-                if packet.stream is stream and not packet.is_discard:
-                    times.add(video.time_of(pts))
-                    damaged = packet.is_corrupt
+            if packet.size and packet.stream is stream and not packet.is_discard:
+                times.append(video.time_of(len(times), pts))
+                damaged = packet.is_corrupt
         promised = (whole.duration or 0) / 1e6
         if whole.format.name == "avi":  # FFmpeg shortens its duration to fit the file
             promised = float(stream.frames * stream.time_base)
     if damaged or end < promised - 1:
         raise BrokenVideo(f"{video.path}: is cut short at {end:.1f} s of {promised:.1f}; copy it again")
-    return sorted(time for time in times if time >= 0)
+    return sorted({time for time in times if time >= 0})
 
 
 def write_video(frames: Iterable[Image.Image], path: Path, rate: float) -> None:

@@ -1,5 +1,6 @@
 """The IMAGES arguments: folders, images, videos, boxes files, or lists of paths."""
 
+import functools
 import logging
 import os
 import re
@@ -12,19 +13,20 @@ from pathlib import Path, PurePath
 from aptdet_cli.boxes import Boxes, ImageSet
 from aptdet_cli.boxes.builder import image_set, tidy_boxes
 from aptdet_cli.errors import UserError
+from aptdet_cli.files.drawn import drawn_in
 from aptdet_cli.files.frames import VIDEO_SUFFIXES, file_of, split_frame
 from aptdet_cli.files.images import IMAGE_SUFFIXES
 from aptdet_cli.files.inputs import HEAD_BYTES, Input, open_input
-from aptdet_cli.formats.box_files import boxes_from
+from aptdet_cli.formats.box_files import boxes_from, holds_boxes, read_boxes
 from aptdet_cli.formats.locating import CLUTTER, SAMPLE, checked_images, files_under
 from aptdet_cli.formats.video_frames import with_frames
+from aptdet_cli.formats.yolo.settings import YAML_SUFFIXES
 
 # Pictures that we cannot read. They are counted, where other files are passed over in silence.
 OTHER_PICTURES = {
     *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".raw", ".rw2"),
     *(".avif", ".dcm", ".exr", ".gif", ".jp2", ".jxl", ".pgm", ".ppm", ".psd", ".svg", ".tga"),
 }
-JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[]{])')  # a path may start with a bracket too
 
 log = logging.getLogger(__name__)
 
@@ -33,11 +35,11 @@ def is_boxes_file(source: Path | None) -> bool:
     """Whether IMAGES is a boxes file. It reads nothing away, so ask before `find_images` uses up a pipe."""
     if source is None or str(source) == "-":
         head = b"" if sys.stdin.isatty() else sys.stdin.buffer.peek(HEAD_BYTES)  # type: ignore[union-attr]
-        return _holds_boxes(Input("standard input", None, sys.stdin.buffer, head))
+        return holds_boxes(Input("standard input", None, sys.stdin.buffer, head))
     if not source.is_file():
         return False
     with open_input(source) as opened:
-        return _holds_boxes(opened)
+        return holds_boxes(opened)
 
 
 def find_images(
@@ -64,9 +66,11 @@ def _images_of(source: Path, images_dir: Path | None) -> ImageSet:
         images = image_set((images_dir or source).resolve(), files)
     elif _suffix(source.name) in IMAGE_SUFFIXES | VIDEO_SUFFIXES and file_of(source).is_file():
         images = image_set((images_dir or source.parent).resolve(), [source.name])
+    elif source.suffix in YAML_SUFFIXES:
+        images = checked_images(read_boxes(source, images_dir))
     else:
         with open_input(source) as opened:
-            if _holds_boxes(opened):
+            if holds_boxes(opened):
                 images = checked_images(boxes_from(opened, images_dir))
             else:
                 images = _listed(opened, images_dir)
@@ -81,10 +85,6 @@ def _images_of(source: Path, images_dir: Path | None) -> ImageSet:
 def locate_images(boxes: Boxes) -> Boxes:
     """Boxes whose images are about to be opened: found, of the stated sizes, and with their boxes inside."""
     return tidy_boxes(replace(boxes, images=checked_images(boxes)))
-
-
-def _holds_boxes(opened: Input) -> bool:
-    return opened.is_table or bool(JSON_START.match(opened.head))
 
 
 def _suffix(name: str) -> str:
@@ -126,6 +126,10 @@ def _listed(opened: Input, images_dir: Path | None) -> ImageSet:
     bases = [images_dir] if images_dir else [Path(), (opened.path or Path()).parent]
     base = next((base for base in bases if file_of(base / lines[0]).exists()), bases[0]).resolve()
     paths = [os.path.normpath(base / line) for line in lines]
+    drawn = functools.cache(lambda folder: drawn_in(Path(folder)))
+    paths = [path for path in paths if (parts := os.path.split(path))[1] not in drawn(parts[0])]
+    if not paths:
+        return image_set(None, [])
     if images_dir and all(line.startswith("/") for line in lines):
         paths = _moved_to(base, paths)
     return _under_one_root(paths)
