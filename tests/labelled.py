@@ -1,7 +1,9 @@
 """Small COCO files, as a user's tool might write them."""
 
 import json
+import zlib
 
+import numpy as np
 from PIL import Image
 
 
@@ -31,4 +33,14 @@ def photos(folder, *names, size=(64, 48)):
     for name in names or ("a.jpg", "b.jpg"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", size, "gray").save(folder / name)
+    return folder
+
+
+def distinct_photos(folder, *names, size=(64, 48)):
+    """Pictures that differ by their name and the name of `folder`, so that none is a copy of another."""
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        random = np.random.default_rng(zlib.crc32(f"{folder.name}/{name}".encode()))
+        coarse = Image.fromarray(random.integers(256, size=(3, 4, 3), dtype=np.uint8))
+        coarse.resize(size, Image.Resampling.BICUBIC).save(folder / name)
     return folder

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import yaml
-from labelled import coco, photos, save
+from labelled import coco, distinct_photos, photos, save
 from program import aptdet
 
 from aptdet_cli.formats.box_files import read_boxes, write_boxes
@@ -75,12 +75,9 @@ def test_yolo(tmp_path, pictures, labels, names):
 def test_yolo_out_and_back(tmp_path):
     names = ["images/a.jpg", "images/sub/a.jpg"]
     source = save(photos(tmp_path / "in", *names) / "x.json", coco(names, classes=["no", "a: 猫"]))
-    val = save(photos(tmp_path / "val", *names) / "x.json", coco(names, classes=["no", "a: 猫"]))
+    val = save(distinct_photos(tmp_path / "val", *names) / "x.json", coco(names, classes=["no", "a: 猫"]))
     to_yolo = ("--to", "yolo", "-o", tmp_path / "out")
-    assert (
-        "2 of its images are training"
-        in aptdet("convert", source, "--val", source, *to_yolo, status=1).stderr
-    )
+    assert "every training image" in aptdet("convert", source, "--val", source, *to_yolo, status=1).stderr
     aptdet("convert", source, "--val", val, *to_yolo)
     assert yaml.safe_load((tmp_path / "out/data.yaml").read_bytes())["names"] == {0: "no", 1: "a: 猫"}
     assert (tmp_path / "out/labels/train/a.txt").read_text() == "0 0.312500 0.333333 0.312500 0.333333\n"

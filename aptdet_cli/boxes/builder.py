@@ -4,6 +4,7 @@ import logging
 from array import array
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -42,12 +43,18 @@ def image_set(
 class Collector:
     """Takes boxes one at a time, in any order of images, and keeps no Python object for them."""
 
-    def __init__(self, source: object, images: ImageSet) -> None:
-        self.source, self.images = source, images
-        self.counts = [0] * len(images)
+    def __init__(self, source: object, images: ImageSet | None = None) -> None:
+        """Without `images`, call `add_image` for each as it comes up, and set `images` before the end."""
+        self.source, self.images = source, image_set(None, []) if images is None else images
+        self.counts = [0] * len(self.images)
+        self.names: Any = [] if images is None else images.names
         self.numbers = array("d")  # six a box: x, y, width, height, score, area
         self.integers = array("i")  # six a box: image, label, kind, mask length, grid width, grid height
         self.runs = bytearray()
+
+    def add_image(self, name: str) -> None:
+        self.names.append(name)
+        self.counts.append(0)
 
     def add(
         self,
@@ -64,7 +71,7 @@ class Collector:
         self.counts[image] += 1
         if self.counts[image] > MAX_BOXES_PER_IMAGE:
             raise UserError(
-                f"{self.source}: {self.images.names[image]} is over the limit of {MAX_BOXES_PER_IMAGE:,} "
+                f"{self.source}: {self.names[image]} is over the limit of {MAX_BOXES_PER_IMAGE:,} "
                 "boxes on one image; cut it into tiles"
             )
         x, y, width, height = map(float, xywh)

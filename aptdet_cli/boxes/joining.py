@@ -14,6 +14,8 @@ from aptdet_cli.errors import UserError
 from aptdet_cli.files.provenance import made_by
 
 Parts = Sequence[tuple[str, Boxes]]  # each with its name, for messages
+# In the origin of labels whose format tells an image without objects from one that nobody has looked at.
+EMPTY_IS_CHECKED = {"empty_is_checked": True}
 
 
 def join_boxes(parts: Parts) -> Boxes:
@@ -23,7 +25,7 @@ def join_boxes(parts: Parts) -> Boxes:
         return parts[0][1]
     parts = parts if order is None else [parts[position] for position in order]
     sets = [boxes for _, boxes in parts]
-    classes, labels = _join_classes(parts)
+    classes, places = merge_classes([(name, boxes.classes) for name, boxes in parts])
     origin = {key: value for key, value in sets[0].origin.items() if key not in ("shard", "skipped")}
     if order is None and any(boxes.origin.get(key) != origin[key] for boxes in sets for key in origin):
         origin = made_by("convert", files=len(sets))
@@ -34,7 +36,7 @@ def join_boxes(parts: Parts) -> Boxes:
         classes,
         offsets_of(np.concatenate([np.diff(boxes.offsets) for boxes in sets])),
         np.concatenate([boxes.xywh for boxes in sets]),
-        labels,
+        np.concatenate([place[boxes.labels] for place, boxes in zip(places, sets, strict=True)]),
         scores=_join_optional([b.scores for b in sets], [np.broadcast_to(1.0, len(b)) for b in sets]),
         crowd=_join_optional([b.crowd for b in sets], [np.broadcast_to(False, len(b)) for b in sets]),
         difficult=_join_optional([b.difficult for b in sets], [np.broadcast_to(False, len(b)) for b in sets]),
@@ -60,27 +62,25 @@ def _join_masks(sets: list[Boxes]) -> Masks | None:
     return Masks(runs, np.concatenate([part.grids for part in masks]))
 
 
-def _join_classes(parts: Parts) -> tuple[Classes, np.ndarray]:
-    """One class list, and every box's label in it. Real classes are matched by name."""
-    first_name, first = parts[0][0], parts[0][1].classes
-    if all(boxes.classes == first for _, boxes in parts):
-        return first, np.concatenate([boxes.labels for _, boxes in parts])
-    ids, names, labels = list(first.ids), list(first.names), [parts[0][1].labels]
-    for name, boxes in parts[1:]:
-        if boxes.classes.clustering != first.clustering:
+def merge_classes(lists: Sequence[tuple[str, Classes]]) -> tuple[Classes, list[np.ndarray]]:
+    """One class list, and where each named list's classes stand in it. Real classes are matched by name."""
+    first_name, first = lists[0]
+    ids, names, places = list(first.ids), list(first.names), []
+    for name, classes in lists:
+        if classes.clustering != first.clustering:
             raise UserError(
                 f"{name}: its classes and those of {first_name} are not from one clustering; "
                 "give all the proposals to one aptdet cluster, and keep real labels apart"
             )
-        positions = match_classes(boxes.classes, Classes(tuple(ids), tuple(names), first.clustering))
+        positions = match_classes(classes, Classes(tuple(ids), tuple(names), first.clustering))
         for new in np.flatnonzero(positions < 0):
             positions[new] = len(ids)
-            ids.append(boxes.classes.ids[new])
-            names.append(boxes.classes.names[new])
-        labels.append(positions[boxes.labels].astype(np.int32))
+            ids.append(classes.ids[new])
+            names.append(classes.names[new])
+        places.append(positions.astype(np.int32))
     if len(set(ids)) < len(ids) or len(set(map(type, ids))) > 1:
         ids[len(first) :] = _fresh_ids(first.ids, len(ids) - len(first))
-    return Classes(tuple(ids), tuple(names), first.clustering), np.concatenate(labels)
+    return Classes(tuple(ids), tuple(names), first.clustering), places
 
 
 def _fresh_ids(taken: tuple[int | str, ...], count: int) -> range:

@@ -1,18 +1,47 @@
 """Which images and classes of two files are the same. Ids say nothing about that: names do."""
 
+import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
+from urllib.parse import unquote
 
 import numpy as np
 
 from aptdet_cli.boxes import Classes, ImageSet
 from aptdet_cli.errors import UserError
 
+# Label Studio's hash, which eight digits that spell a date are not.
+UPLOAD_HASH = re.compile(r"^(?!(19|20)\d\d[01]\d[0-3]\d)[0-9a-f]{8}(-|__)(?=.)")
+ADDED_SUFFIX = re.compile(
+    r"(?i)(\.(tiff?|hei[cf]|hif|jfif|jpe|jpe?g|png|webp|bmp)|#t=[\d.]+)\.(png|jpg|webp|bmp)$"
+)
+
 
 def _plain(text: str) -> str:
     return unicodedata.normalize("NFC", text)  # macOS spells accents in two characters
+
+
+def original_name(path: str) -> str:
+    """A file's name without what a labelling tool, or our copy for one, has added."""
+    return ADDED_SUFFIX.sub(r"\1", UPLOAD_HASH.sub("", unquote(path.rpartition("/")[2])))
+
+
+def is_renamed(path: str) -> bool:
+    return original_name(path) != path.rpartition("/")[2]
+
+
+def upload_key(path: str) -> str:
+    """What is left of a file's name after an upload, which drops punctuation and spaces."""
+    return re.sub(r"[^-\w.]", "", _plain(original_name(path)).replace(" ", "_"))
+
+
+def class_key(name: str) -> str:
+    """`Dog` and `dog ` are one class. `A` and `a` are two, as in a data set of letters."""
+    name = " ".join(_plain(name).split())
+    return name.casefold() if len(name) > 1 else name
 
 
 class _Paths:
@@ -40,6 +69,34 @@ def pair_images(a: ImageSet, b: ImageSet) -> np.ndarray:
     """[len(a)] the position in `b` of each image of `a`, or -1, by the longest unique ending of the paths."""
     if a is b:
         return np.arange(len(a))
+    partners = _pair_paths(a, b)
+    # Only one of a pair may have a tool's name: 00000001-left.jpg is not 00000002-left.jpg.
+    for renamed_side in (0, 1):
+        rest = [np.flatnonzero(partners < 0), np.setdiff1d(np.arange(len(b)), partners)]
+        if not all(map(len, rest)):
+            break
+        renamed = _renamed_among((a, b)[renamed_side].take(rest[renamed_side]))
+        if renamed.any():
+            free = rest[1 - renamed_side]
+            rest[renamed_side] = rest[renamed_side][renamed]
+            rest[1 - renamed_side] = np.flatnonzero(~_renamed_among((b, a)[renamed_side]))
+            found = _pair_paths(_as_uploaded(a.take(rest[0])), _as_uploaded(b.take(rest[1])))
+            pairs = np.array([rest[0][found >= 0], rest[1][found[found >= 0]]])
+            ours, theirs = pairs[:, np.isin(pairs[1 - renamed_side], free)]
+            partners[ours] = theirs
+    return partners
+
+
+def _renamed_among(images: ImageSet) -> np.ndarray:
+    return np.array(list(map(is_renamed, images.names.tolist())), bool)
+
+
+def _as_uploaded(images: ImageSet) -> ImageSet:
+    names = ["".join(name.rpartition("/")[:2]) + upload_key(name) for name in images.names.tolist()]
+    return replace(images, names=np.array(names, images.names.dtype))
+
+
+def _pair_paths(a: ImageSet, b: ImageSet) -> np.ndarray:
     sides = _Paths(a), _Paths(b)
     namesakes: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for side, paths in enumerate(sides):
@@ -113,4 +170,9 @@ def match_classes(a: Classes, b: Classes) -> np.ndarray:
         return np.arange(len(a))
     # Roboflow can list a name twice, first as an unused supercategory. The later one is the class.
     by_name = {_plain(name): position for position, name in enumerate(b.names)}
-    return np.array([by_name.get(_plain(name), -1) for name in a.names], np.int64)
+    # A file that itself lists both `ks` and `Ks` means two classes.
+    twins = Counter(map(class_key, set(a.names))) | Counter(map(class_key, by_name))
+    by_key = {class_key(name): position for name, position in by_name.items() if twins[class_key(name)] == 1}
+    return np.array(
+        [by_name.get(_plain(name), by_key.get(class_key(name), -1)) for name in a.names], np.int64
+    )

@@ -16,6 +16,13 @@ from aptdet_cli.commands import options
 @click.option("--shots", type=click.IntRange(1), metavar="K", help="Keep K boxes of each class.")
 @click.option("--suggest", type=click.IntRange(1), metavar="N", help="Keep the N images to label first.")
 @click.option("--classes", metavar="A,B,...", help="Keep only these classes, by name or id.")
+@click.option(
+    "--without",
+    type=options.PATH,
+    multiple=True,
+    metavar="IMAGES",
+    help="Drop these photos, and their copies. May be repeated.",
+)
 @click.option("--rest", is_flag=True, help="Keep what the same command would leave out.")
 @options.seed
 @options.images
@@ -27,6 +34,7 @@ def subset(
     shots: int | None,
     suggest: int | None,
     classes: str | None,
+    without: tuple[Path, ...],
     rest: bool,
     seed: int,
     images_dir: Path | None,
@@ -45,6 +53,9 @@ def subset(
 
     --classes drops the other classes and their boxes, and keeps every image. It applies before the others.
 
+    --without drops the photos of a folder, list or boxes file, even where they have been copied, renamed or
+    saved again. It applies first, and --rest does not bring them back.
+
     --rest keeps the images that the others leave out, which makes a split. With --classes alone it keeps
     the other classes. Image and category ids never change.
 
@@ -53,6 +64,7 @@ def subset(
       aptdet subset train.json --fraction 0.05 --seed 1 -o few.json
       aptdet subset train.json --fraction 0.05 --seed 1 --rest -o others.json
       aptdet subset train.json --classes bird,bus,cow --shots 10 -o novel.json
+      aptdet subset labels.json --without val.json -o train.json
       aptdet subset stage0.h5 --suggest 20 | aptdet list > to-label.txt
     """
     import logging
@@ -63,15 +75,22 @@ def subset(
     from aptdet_cli.data import subsets
     from aptdet_cli.data.suggesting import suggest_images
     from aptdet_cli.errors import UserError
-    from aptdet_cli.files.provenance import made_by
+    from aptdet_cli.files.provenance import MEASURED, PSEUDO_LABELS, made_by
     from aptdet_cli.formats.box_files import read_boxes, write_boxes
+    from aptdet_cli.formats.sources import find_images
 
     ways = sum(way is not None for way in (fraction, shots, suggest))
-    if ways > 1 or not (ways or classes):
-        raise click.UsageError("give one of --fraction, --shots and --suggest, or --classes alone")
+    if ways > 1 or not (ways or classes or without):
+        raise click.UsageError(
+            "give one of --fraction, --shots and --suggest, or --classes or --without alone"
+        )
+    if rest and not (ways or classes):
+        raise click.UsageError("--rest needs --fraction, --shots, --suggest or --classes")
     if fraction and np.isnan(fraction):
         raise click.UsageError("--fraction nan is not a share")
     whole = boxes = read_boxes(source, images_dir)
+    if without:
+        boxes = subsets.without_photos(boxes, [find_images(images) for images in without])
     if classes:
         labels = subsets.choose_classes(boxes.classes, classes)
         if rest and not ways:
@@ -93,6 +112,7 @@ def subset(
     origin = made_by(
         "subset", fraction=fraction, shots=shots, suggest=suggest, classes=classes, rest=rest, seed=seed
     )
+    origin |= {key: True for key in (*MEASURED, *PSEUDO_LABELS) if whole.origin.get(key)}
     write_boxes(replace(boxes, origin=origin | ({"input": whole.origin} if whole.origin else {})), output)
     logging.getLogger(__name__).info(
         "kept %d of %d images and %d of %d boxes",

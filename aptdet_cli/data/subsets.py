@@ -7,8 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from aptdet_cli.boxes import Boxes, Classes
+from aptdet_cli.boxes import Boxes, Classes, ImageSet
+from aptdet_cli.boxes.copies import is_copy
 from aptdet_cli.errors import UserError
+from aptdet_cli.formats.locating import checked_images
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,14 @@ def only_classes(boxes: Boxes, chosen: np.ndarray) -> Boxes:
     names = tuple(boxes.classes.names[label] for label in chosen)
     labels = np.searchsorted(chosen, boxes.labels).astype(np.int32)
     return replace(boxes, classes=replace(boxes.classes, ids=ids, names=names), labels=labels)
+
+
+def without_photos(boxes: Boxes, held_out: list[ImageSet]) -> Boxes:
+    """Without the images that are the same photo as a held-out one."""
+    boxes = replace(boxes, images=checked_images(boxes))
+    for images in held_out:
+        boxes = boxes.take_images(np.flatnonzero(~is_copy(boxes.images, images)))
+    return boxes
 
 
 def shuffled_images(boxes: Boxes, seed: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,14 +11,16 @@ import numpy as np
 
 from aptdet_cli.boxes import Boxes, ImageSet
 from aptdet_cli.boxes.builder import image_set
-from aptdet_cli.boxes.pairing import pair_images
+from aptdet_cli.boxes.pairing import is_renamed, pair_images
 from aptdet_cli.errors import UserError
 from aptdet_cli.files.drawn import drawn_in
 from aptdet_cli.files.frames import file_of
-from aptdet_cli.files.images import BrokenImage, Skips, image_size
+from aptdet_cli.files.images import IMAGE_SUFFIXES, BrokenImage, Skips, image_size
 
 SAMPLE = 100  # images that stand for all, where looking at each would take too long
-MEASURING_COMMANDS = ("propose", "cluster", "relabel", "predict")  # their sizes come from the images
+# In the origin of labels from a tool that shows photos upright, but states their size as stored.
+DRAWN_UPRIGHT = {"drawn_upright": True}
+OVERHANG = 1.05  # a box that ends past this share of an image's side was not drawn on it
 CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")  # where systems keep thumbnails and deleted files
 DRAWINGS_MARK = ".aptdet-drawings"  # in a folder that `show` made, so that its pictures are never learnt
 
@@ -74,11 +76,20 @@ def choose_root(images: ImageSet, images_dir: Path | None, candidates: list[Path
 def checked_images(boxes: Boxes) -> ImageSet:
     """The images with their true paths and sizes. A few broken ones stay, for the caller to skip."""
     images = boxes.images
-    if boxes.origin.get("command") in MEASURING_COMMANDS:
+    if boxes.origin.get("sizes_measured"):
         sample = _sample(images)
         if all(_exists(images.path(image)) for image in sample):
             return with_true_sizes(images, sample)
-    return with_true_sizes(_found_by_name(images))
+    return with_true_sizes(_found_by_name(images), labels=boxes)
+
+
+def found_where_possible(images: ImageSet, other_roots: Sequence[Path] = ()) -> ImageSet:
+    """The images with their true paths, under their own root or another. If they are absent, as they are."""
+    is_at_home = any(_exists(images.path(image)) for image in _sample(images))
+    for root in dict.fromkeys([images.root] if is_at_home else [*other_roots, images.root]):
+        with contextlib.suppress(UserError, OSError):
+            return _found_by_name(replace(images, root=root))
+    return images
 
 
 def _exists(path: Path) -> bool:
@@ -98,15 +109,22 @@ def _found_by_name(images: ImageSet) -> ImageSet:
     present = np.array([_exists(images.path(image)) for image in range(len(images))], bool)
     # An image whose neighbours are in place is simply gone: a namesake elsewhere is another picture.
     in_place = set(_folders(images.names[present]))
-    lost = np.flatnonzero([folder not in in_place for folder in _folders(images.names)])
+    moved = np.array([folder not in in_place for folder in _folders(images.names)], bool)
+    moved[~present] |= np.array(list(map(is_renamed, images.names[~present].tolist())), bool)
+    lost = np.flatnonzero(moved)
     names = images.names.copy()
     if len(lost) and images.root and images.root.is_dir():
         wanted = {Path(name).suffix for name in names[lost].tolist()}
         files = {
-            name for name in files_under(images.root) if Path(name).suffix in wanted and name.isprintable()
+            name
+            for name in files_under(images.root)
+            if (Path(name).suffix in wanted or Path(name).suffix.lower() in IMAGE_SUFFIXES)
+            and name.isprintable()
         }
         on_disk = image_set(images.root, sorted(files - set(names[present].tolist())))
-        partners = pair_images(replace(images.take(lost), root=None), on_disk)
+        stems = np.array([name.rpartition(".")[0] for name in on_disk.names.tolist()], names.dtype)
+        like_ours = replace(on_disk, names=stems) if wanted == {""} else on_disk  # as in tables of image ids
+        partners = pair_images(replace(images.take(lost), root=None), like_ours)
         found = lost[partners >= 0]
         names[found], present[found] = on_disk.names[partners[partners >= 0]], True
         if len(found):
@@ -119,20 +137,48 @@ def _found_by_name(images: ImageSet) -> ImageSet:
     return replace(images, names=names)
 
 
-def with_true_sizes(images: ImageSet, chosen: np.ndarray | None = None) -> ImageSet:
-    """Unknown sizes filled in from the images that can be read. A stated size that is wrong is refused."""
+def with_true_sizes(
+    images: ImageSet, chosen: np.ndarray | None = None, labels: Boxes | None = None
+) -> ImageSet:
+    """Unknown sizes filled in from the images that can be read. A stated size that is wrong is refused.
+
+    One that is only swapped is put right, if the `labels` show that they were drawn on the upright images.
+    """
     chosen = np.arange(len(images)) if chosen is None else chosen
     sizes = images.sizes.copy()
     for image in chosen.tolist():
         with contextlib.suppress(BrokenImage):
             sizes[image] = image_size(images.path(image))
-    if len(wrong := np.flatnonzero(((images.sizes > 0) & (images.sizes != sizes)).any(axis=1))):
-        stated, true = images.sizes[wrong[0]].tolist(), sizes[wrong[0]].tolist()
-        remedy = "label the upright image, or remove its EXIF rotation"
-        if stated != true[::-1]:
-            remedy = "use the images that were labelled (--images DIR), or correct the file"
+    wrong = ((images.sizes > 0) & (images.sizes != sizes)).any(axis=1)
+    swapped = wrong & (images.sizes == sizes[:, ::-1]).all(axis=1)
+    if labels is not None and swapped.any() and _drawn_upright(labels, swapped):
+        log.info("swapped the stated width and height of %d rotated photos", swapped.sum())
+        wrong &= ~swapped
+    if wrong.any():
+        first = int(wrong.argmax())
+        stated, true = images.sizes[first].tolist(), sizes[first].tolist()
+        remedy = "use the images that were labelled (--images DIR), or correct the file"
+        if swapped[first]:
+            remedy = (
+                "if the boxes were drawn on the upright photo, as in Label Studio, swap width and height in "
+                "the labels; if it lay on its side, remove its EXIF rotation"
+            )
         raise UserError(
-            f"{images.path(wrong[0])}: its size is {true[0]} x {true[1]}, but the labels state {stated[0]} x "
-            f"{stated[1]} ({len(wrong)} of {len(chosen)} checked images disagree); {remedy}"
+            f"{images.path(first)}: its size is {true[0]} x {true[1]}, but the labels state {stated[0]} x "
+            f"{stated[1]} ({wrong.sum()} of {len(chosen)} checked images disagree); {remedy}"
         )
     return replace(images, sizes=sizes)
+
+
+def _drawn_upright(labels: Boxes, swapped: np.ndarray) -> bool:
+    """Whether the boxes on the `swapped` [N] images are known to be in the upright pixels."""
+    rows = swapped[labels.image_of_rows()]
+    ends, stated = (
+        labels.xywh[rows, :2] + labels.xywh[rows, 2:],
+        labels.images.sizes[labels.image_of_rows()[rows]],
+    )
+    if (ends > OVERHANG * stated[:, ::-1]).any() or (
+        labels.masks and np.diff(labels.masks.runs.offsets)[rows].any()
+    ):
+        return False  # masks have been drawn at the stated size
+    return bool(not rows.any() or labels.origin.keys() & DRAWN_UPRIGHT or (ends > OVERHANG * stated).any())

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +13,11 @@ import ijson
 from aptdet_cli.boxes import Boxes, Classes, ImageSet
 from aptdet_cli.boxes.builder import Collector, image_set
 from aptdet_cli.boxes.rle import box_around, read_segmentation
+from aptdet_cli.boxes.shapes import rotated_box
 from aptdet_cli.errors import UserError
 from aptdet_cli.files.inputs import Input, seekable_file
-from aptdet_cli.files.provenance import find_root
-from aptdet_cli.formats.locating import choose_root, usual_folders
+from aptdet_cli.files.provenance import find_root, migrate_origin
+from aptdet_cli.formats.locating import DRAWN_UPRIGHT, choose_root, usual_folders
 
 VERSION = 1
 
@@ -23,6 +25,27 @@ VERSION = 1
 def first_character(start: bytes) -> bytes:
     """`{` for a COCO dataset and `[` for a results list, given a file's first bytes."""
     return start.removeprefix(codecs.BOM_UTF8).lstrip()[:1]
+
+
+def recognises(head: bytes) -> bool:
+    return first_character(head) == b"{" and bool(
+        re.search(rb'"(images|annotations|categories)"\s*:\s*\[\s*[]{]', head)
+    )
+
+
+def is_ours(head: bytes) -> bool:
+    return bool(re.match(rb'\s*\{\s*"info":\s*\{[^{]*"aptdet":', head))
+
+
+def is_results_list(head: bytes) -> bool:
+    """Unlike Label Studio's list of tasks."""
+    return first_character(head) == b"[" and bool(
+        re.search(rb'^\W*\]|"(image_id|category_id|bbox|segmentation)"\s*:', head)
+    )
+
+
+def read_input(opened: Input, images_dir: Path | None) -> Boxes:
+    return read_coco(opened.file, opened.path, images_dir)
 
 
 def read_coco(stream: BinaryIO, path: Path | None, images_dir: Path | None = None) -> Boxes:
@@ -45,7 +68,10 @@ def read_coco(stream: BinaryIO, path: Path | None, images_dir: Path | None = Non
         boxes = _annotations(document.items("annotations.item"), images, classes, source, ours=bool(ours))
     root = find_root(ours.get("root", {}), path, images_dir, *images.names[:1].tolist())
     candidates = [folder for folder in (root, *(usual_folders(path) if path else ())) if folder]
-    return replace(boxes, images=choose_root(images, images_dir, candidates), origin=ours.get("origin", {}))
+    origin = migrate_origin(ours.get("origin", {}))
+    if isinstance(info, dict) and info.get("contributor") == "Label Studio":
+        origin |= DRAWN_UPRIGHT
+    return replace(boxes, images=choose_root(images, images_dir, candidates), origin=origin)
 
 
 def read_coco_results(stream: BinaryIO, path: Path | None, truth: Boxes) -> Boxes:
@@ -155,6 +181,14 @@ def _annotations(
             xywh = box_around(*mask) if mask[0] and not entry.get("bbox") else entry["bbox"]
             if not isinstance(xywh, list) or len(xywh) != 4:
                 raise ValueError("its bbox is not [x, y, width, height]")
+            attributes = entry.get("attributes")
+            if (
+                isinstance(attributes, dict)
+                and isinstance(attributes.get("rotation"), int | float)
+                and attributes["rotation"]
+                and not mask[0]
+            ):
+                xywh = rotated_box(xywh, attributes["rotation"])  # CVAT states the box before it was turned
             crowd = bool(int(entry.get("iscrowd") or 0))
             collector.add(
                 image,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from aptdet_cli.boxes import ONE_CLASS, OPTIONAL_COLUMNS, Boxes, Classes, ImageSet, Masks, Ragged, offsets_of
-from aptdet_cli.files.provenance import describe_root, find_root
+from aptdet_cli.files.provenance import describe_root, find_root, migrate_origin
 from aptdet_cli.formats.hdf5.file import Columns, pack_json, unpack_json
 from aptdet_cli.formats.hdf5.tables import write_table
 
@@ -51,7 +51,7 @@ def boxes_in(header: dict[str, Any], columns: Columns, source: Path | None, imag
         np.array(ids, text if ids and isinstance(ids[0], str) else np.int64),
         columns["sizes"],
     )
-    classes, origin = ONE_CLASS, header["origin"]
+    classes, origin = ONE_CLASS, migrate_origin(header["origin"])
     if stated := header.get("classes"):
         classes = Classes(tuple(stated["ids"]), tuple(stated["names"]), stated["clustering"])
     if len(columns.get("skipped", ())):
