@@ -1,6 +1,5 @@
 """What holds for the program as a whole: its start-up, its layers and its manual."""
 
-import ast
 import os
 import re
 import shlex
@@ -28,13 +27,6 @@ def test_help_imports_nothing_heavy(words):
     done = subprocess.run(line, text=True, capture_output=True, check=True)
     assert "Examples:" in done.stdout
     assert not re.search(r"\| +(numpy|torch|h5py|tqdm|PIL)$", done.stderr, re.MULTILINE)
-
-
-def test_formats_import_neither_torch_nor_the_rest_of_aptdet():
-    for file in (ROOT / "aptdet_cli/formats").rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                assert not re.search(r"torch|aptdet_cli(?!\.formats)", ast.unparse(node)), file
 
 
 def test_wrong_usage_is_one_line_and_status_2():

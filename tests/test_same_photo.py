@@ -91,6 +91,16 @@ def test_real_copies_and_real_neighbours(real_data, tmp_path, name):
     assert not is_copy(others, val).any()
 
 
+def test_real_frames_of_an_empty_car_park_are_not_copies(real_data, tmp_path):
+    pytest.importorskip("av")
+    frames = find_images(real_data / "video")
+    for row in range(len(frames)):
+        (folder := tmp_path / str(row % 2)).mkdir(exist_ok=True)
+        open_image(frames.path(row)).save(folder / f"{row}.jpg", quality=90)
+    assert not is_copy(find_images(tmp_path / "0"), find_images(tmp_path / "1")).any()
+    assert is_copy(frames, find_images(tmp_path / "1")).tolist() == [row % 2 == 1 for row in range(31)]
+
+
 def test_several_paths_are_one_set(tmp_path):
     photos(tmp_path, "a/1.jpg", "a/2.jpg", "b/1.jpg", "b/2.jpg", "c/1.jpg")
     images = find_images([tmp_path / "b/1.jpg", tmp_path / "a", tmp_path / "a/2.jpg"])

@@ -29,6 +29,8 @@ CELL = 4  # pixels: means over this many each way even out the noise of compress
 NOISE = 4.0  # grey levels by which a cell of a copy may differ
 EDGE_NOISE = 0.25  # and this share of the contrast around the cell, as compression blurs edges
 RESIZED_EDGE_NOISE = 0.7  # resampling also moves them
+NOISE_PER_STEP = 0.08  # the cells' root mean square difference, for each step of JPEG quantization
+FINEST_STEP = 7.0  # that of quality 75, through which any copy may have gone
 IMAGES_PER_ROUND = 256
 
 
@@ -79,8 +81,9 @@ class _Index:
         for _, original, turn in sorted(candidates, key=lambda candidate: candidate[0])[:CANDIDATES]:
             if not _of_one_video(path, original):
                 with contextlib.suppress(BrokenImage):
-                    ours = self.detail(path)
-                    if difference(ours if turn is None else ours.transpose(turn), self.detail(original)) <= 1:
+                    ours, theirs = self.detail(path), self.detail(original)
+                    ours = ours if turn is None else ours.transpose(turn)
+                    if difference(ours, theirs) <= 1 and _has_same_grain(ours, theirs, path, original):
                         return True
         return False
 
@@ -89,14 +92,32 @@ def difference(a: Image.Image, b: Image.Image) -> float:
     """The largest local difference of two grey pictures, where 1 is the most that re-saving explains."""
     from scipy.ndimage import maximum_filter, minimum_filter
 
-    size = np.minimum(a.size, b.size)
-    width, height = np.maximum(1, size * min(1, LONGEST_SIDE / size.max()) / CELL).astype(int).tolist()
-    ours, theirs = (
-        np.asarray(x.resize((width, height), Image.Resampling.BILINEAR), np.float32) for x in (a, b)
-    )
+    ours, theirs = _cells(a, b)
     contrast = np.minimum(*(maximum_filter(x, 3) - minimum_filter(x, 3) for x in (ours, theirs)))
     share = EDGE_NOISE if a.size == b.size else RESIZED_EDGE_NOISE
     return float((np.abs(ours - theirs) / (NOISE + share * contrast)).max())
+
+
+def _has_same_grain(a: Image.Image, b: Image.Image, *paths: Path) -> bool:
+    """Two frames of an empty scene differ only in noise, but by more than fine compression adds."""
+    if a.size != b.size:
+        return True
+    step = max(FINEST_STEP, *map(_quantization_step, paths))
+    return bool(np.sqrt(np.square(np.subtract(*_cells(a, b))).mean()) <= NOISE_PER_STEP * step)
+
+
+def _quantization_step(path: Path) -> float:
+    """Of a JPEG's lowest frequencies. 0 for lossless files and for frames, and infinite if unknown."""
+    with contextlib.suppress(OSError), Image.open(path, formats=["JPEG", "PNG", "BMP"]) as image:
+        tables = getattr(image, "quantization", None)
+        return float(np.reshape(tables[min(tables)], (8, 8))[:2, :2].mean()) if tables else 0
+    return 0 if split_frame(path) else np.inf
+
+
+def _cells(a: Image.Image, b: Image.Image) -> list[np.ndarray]:
+    size = np.minimum(a.size, b.size)
+    width, height = np.maximum(1, size * min(1, LONGEST_SIDE / size.max()) / CELL).astype(int).tolist()
+    return [np.asarray(x.convert("F").resize((width, height), Image.Resampling.BILINEAR)) for x in (a, b)]
 
 
 def _of_one_video(a: Path, b: Path) -> bool:
