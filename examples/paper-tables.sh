@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The AptDet paper's Table 12 (recall of the proposals) and a column of Table 5 (Deformable DETR on 1% of COCO).
-# At full size this takes days on eight GPUs, and we have not run it so.
+# At full size this takes days on eight GPUs, and we have not run it so. slurm/table5.sh queues all of Table 5.
 # Usage: paper-tables.sh TRAIN.json VAL.json BACKBONE_WEIGHTS OUT [TRAIN_OPTION...]
 set -euo pipefail
 labels=$1 val=$2 weights=$3 out=$4
@@ -15,7 +15,8 @@ aptdet tabulate "$out"/table12/*.json
 
 pretrain=(--recipe deformable-detr-pretrain-coco "$@")
 finetune=(--recipe deformable-detr-coco-1pct "$@")
-aptdet featurize "$labels" | aptdet propose --method spectral --max-boxes 36 | aptdet cluster -o "$out/stage0.h5"
+aptdet featurize "$labels" --encoder resnet50 --weights "$weights" |
+  aptdet propose --method spectral --max-boxes 36 | aptdet cluster -o "$out/stage0.h5"
 aptdet train "$out/stage0.h5" "${pretrain[@]}" --weights "$weights" -o "$out/stage1"
 aptdet relabel "$out/stage1" "$labels" -o "$out/stage1.h5"
 aptdet train "$out/stage1.h5" "${pretrain[@]}" --init "$out/stage1" -o "$out/stage2"

@@ -1,13 +1,16 @@
-"""The Makefile: what it builds, and what it builds again."""
+"""The Makefile with the real program. test_make.py has what it runs, and when."""
 
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 from program import APTDET, aptdet
 from shapes import write_shapes
+
+from aptdet_cli.formats.box_files import read_boxes
 
 MAKEFILE = Path(__file__).parent.parent / "Makefile"
 AWKWARD = "my 'photos' $HOME; (new)"
@@ -54,27 +57,23 @@ def test_validation_photos_stay_out_of_pretraining(built):
     assert len(listed.splitlines()) == 6 and "leaked" not in listed
 
 
-def test_only_what_depends_on_a_change_is_redone(built):
+def test_a_copy_redoes_nothing_until_an_image_is_replaced(built, tmp_path):
+    copy = shutil.copytree(built[0], tmp_path / "copy", copy_function=shutil.copy)
+    assert planned(copy) == ["tabulate"]
+    images = copy / AWKWARD / "images"
+    shutil.copy(images / "0-1.png", images / "0-0.png")
+    assert planned(copy, "stage0") == ["list", "featurize", "propose", "cluster"]
+
+
+def test_finetune_leaves_out_the_labelled_photos_of_val(built):
     folder, _ = built
-    assert planned(folder) == ["tabulate"]
-    (folder / "longer.toml").write_text('extends = "val/tiny.toml"\n[schedule]\nsteps = 5')
-    redone = planned(folder, RECIPE="longer.toml")
-    assert redone.count("train") == 2 and not {"featurize", "cluster"} & set(redone)
-    assert planned(folder, "stage0", CLUSTER="-k 2") == ["cluster"]
-    added = folder / AWKWARD / "images/added.png"
-    added.write_bytes(added.with_name("0-0.png").read_bytes())
-    try:
-        assert planned(folder, "stage0") == ["list", "featurize", "propose", "cluster"]
-    finally:
-        added.unlink()
-
-
-def test_compare_scores_final_weights_from_every_start(built):
-    starts = "none long stage1 stage2 one-class cassl cassl-stage2"
-    plan = make(built[0], "--dry-run", "compare", LABELS=f"{AWKWARD}/labels.json", STARTS=starts).stdout
-    scored = re.findall(r"--json -o out/compare/(\S+)\.json", plan)
-    assert len(scored) == 2 * 3 * 5 + 3 + 1 and "0.05-seed0/long" in scored
-    assert "--val " not in plan
+    labels = json.loads((folder / AWKWARD / "labels.json").read_text())
+    leaked = labels["images"][0] | {"id": 99, "file_name": "leaked.png"}
+    (folder / AWKWARD / "leaky.json").write_text(json.dumps(labels | {"images": [*labels["images"], leaked]}))
+    done = make(folder, "finetune", LABELS=f"{AWKWARD}/leaky.json", FINETUNE_RECIPE="val/tiny.toml")
+    assert done.stdout.endswith("Report: out/finetune.html\n") and (folder / "out/finetune.html").exists()
+    names = read_boxes(folder / "out/train-labels.h5").images.names.tolist()
+    assert len(names) == 6 and not any("leaked" in name for name in names)
 
 
 @pytest.mark.parametrize(
@@ -82,8 +81,6 @@ def test_compare_scores_final_weights_from_every_start(built):
     [
         ({"IMAGES": "nowhere"}, "nowhere"),
         ({"RECIPE": "nothing"}, "no such recipe"),
-        ({"OUT": "a b"}, "spaces"),
-        ({"IMAGES": "", "VAL": ""}, "your own images"),
         ({"LABELS": "strayed.json"}, "not found"),
     ],
 )

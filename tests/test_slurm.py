@@ -16,6 +16,7 @@ from aptdet_cli.formats.box_files import read_boxes
 from aptdet_cli.formats.runs import open_run
 
 STEPS = 80
+PRETRAINING = ["propose", "cluster", "stage1", "relabel", "join", "stage2"]
 RECIPE = """
 extends = "quick"
 model = {{backbone = "test_vit", weights = "none"}}
@@ -94,12 +95,14 @@ def test_the_chain_survives_a_requeue_and_redoes_only_what_is_missing(tmp_path):
     def steps_in(name):
         return (tmp_path / name).read_text().split()[1::2]
 
-    assert steps_in("first.txt") == ["propose", "cluster", "stage1", "relabel", "join", "stage2", "finetune"]
+    assert steps_in("first.txt") == [*PRETRAINING, "finetune", "predict", "show"]
     assert "still queued" in (tmp_path / "twice.txt").read_text()
     assert steps_in("finished.txt") == [], "\n".join(logs.values())
     (training,) = (text for name, text in logs.items() if name.startswith("stage1"))
     assert "requeued" in training and "resuming at step" in training
     assert open_run(out / "stage2").metrics()[-1]["step"] == STEPS
+
+    assert (out / "finetune.html").exists()
 
     labels = read_boxes(out / "stage1.h5")
     assert labels.images.names.tolist() == ["0.png", "1.png", "2.png", "3.png"]
@@ -109,6 +112,6 @@ def test_the_chain_survives_a_requeue_and_redoes_only_what_is_missing(tmp_path):
     assert sorted(name[-1] for name in logs if name.startswith("relabel")) == ["0", "1", "1"]
     assert (out / "stage1.h5").read_bytes() == (out / "earlier.h5").read_bytes()
 
-    assert steps_in("changed.txt") == ["finetune"]
+    assert steps_in("changed.txt") == ["finetune", "predict", "show"]
     (earlier,) = out.glob("outdated-*/finetune")
     assert open_run(earlier).finished and open_run(earlier).classes.names == ("patch",)

@@ -16,7 +16,8 @@ def init(folder: Path) -> None:
     DIR is made if it does not exist. A file that is already there is never overwritten: if it differs
     from this version's, it is named, and deleting it and running init again brings the new one.
 
-    On one machine, run make in DIR. On a cluster, fill in slurm/settings.sh and run slurm/submit.sh.
+    On one machine, run make in DIR. On a cluster, fill in slurm/settings.sh and run slurm/submit.sh, which
+    queues the same Makefile's steps.
 
     \b
     Examples:

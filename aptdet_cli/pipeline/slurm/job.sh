@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# One job of the chain. submit.sh runs it as:  sbatch job.sh FROZEN_SETTINGS STEP
-set -eo pipefail
+# One job of the chain. submit.sh runs it in the project's folder as:  sbatch job.sh STEP_FILE [FIRST_SHARD]
+source make/step.sh
 source "$1"
 
 MOST_REQUEUES=200
@@ -10,8 +10,7 @@ MOST_REQUEUES=200
 train() {
   local warned= status=0 launcher
   trap 'warned=yes; kill -USR1 $launcher || true' USR1
-  srun --kill-on-bad-exit ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"} \
-    aptdet train --seed "$SEED" --move-outdated "$@" &
+  srun --kill-on-bad-exit ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"} bash -c "exec $command" &
   launcher=$!
   while kill -0 $launcher 2>/dev/null; do wait $launcher || true; done # a signal ends `wait` early
   wait $launcher || status=$?
@@ -27,21 +26,13 @@ train() {
   return $status
 }
 
-shard=$SLURM_ARRAY_TASK_ID/$SHARDS
-part=$SLURM_ARRAY_TASK_ID-of-$SHARDS.h5
-
-case $2 in
-propose)
-  aptdet featurize "$OUT/images.txt" --shard "$shard" "${FEATURIZE[@]}" |
-    aptdet propose --seed "$SEED" "${PROPOSE[@]}" -o "$OUT/proposals/$part"
+echo "$command" >&2
+export SHARDS
+case $job in
+shards)
+  index=$(($2 + SLURM_ARRAY_TASK_ID))
+  SHARD=$index/$SHARDS PART=$out/$parts/$index-of-$SHARDS.h5 run_command
   ;;
-cluster) aptdet cluster "$OUT"/proposals/*-of-"$SHARDS".h5 --seed "$SEED" "${CLUSTER[@]}" -o "$OUT/stage0.h5" ;;
-stage1) train "$OUT/stage0.h5" --recipe "$RECIPE" -o "$OUT/stage1" ;;
-relabel) aptdet relabel "$OUT/stage1" "$OUT/images.txt" --shard "$shard" -o "$OUT/relabelled/$part" ;;
-join) aptdet convert "$OUT"/relabelled/*-of-"$SHARDS".h5 -o "$OUT/stage1.h5" ;;
-stage2) train "$OUT/stage1.h5" --recipe "$RECIPE" --init "$OUT/stage1" -o "$OUT/stage2" ;;
-finetune)
-  train "$LABELS" --init "$OUT/stage2" ${FINETUNE_RECIPE:+--recipe "$FINETUNE_RECIPE"} ${VAL:+--val "$VAL"} \
-    -o "$OUT/finetune"
-  ;;
+train) make_result train ;;
+*) make_result run_command ;;
 esac

@@ -2,16 +2,17 @@
 # The jobs inherit the environment, so `module load` or `source venv/bin/activate` can go here too.
 
 # The data. Every node must see these paths.
-IMAGES=                # unlabelled images: a folder, a boxes file or a list of paths
-LABELS=                # real boxes to fine-tune on; without them the chain ends at stage 2
-VAL=                   # real boxes to validate on; their photos stay out of pretraining
+IMAGES=                # unlabelled images: a folder, a video, a boxes file or a list of paths
+LABELS=                # real boxes to fine-tune on
+NAMES=                 # names saved from the gallery, to fine-tune on alone or with LABELS
+VAL=                   # real boxes to score on; nothing is trained on their photos
 OUT=out-slurm          # where results and logs go
 
-# The work. `aptdet recipes` lists the recipes; a TOML file of your own will do as well.
+# The work. Any other setting of `make help` can go here too, as in SEEDS="0 1 2".
+TARGETS=               # make's, such as gallery or compare; default: pretrain, and finetune with LABELS or NAMES
 RECIPE=quick           # quick for 500 images, quick-large for 50,000, one of the paper's for a million
-FINETUNE_RECIPE=       # default: the quick one of the same detector
+FINETUNE_RECIPE=       # default: the quick one of the same detector, on one GPU
 SEED=0
-SHARDS=                # tasks in each job array; default: one for every 10,000 images
 FEATURIZE=()           # more options for these commands, as in CLUSTER=(-k 1024 --max-boxes 36)
 PROPOSE=()
 CLUSTER=()
@@ -20,10 +21,12 @@ CLUSTER=()
 PARTITION=
 ACCOUNT=
 CPU_PARTITION=         # for the jobs that need no GPU; default: PARTITION
-GPUS=1                 # on each training node; array tasks take one each. 0 runs everything on CPUs
+GPUS=1                 # on each training node; other jobs take one at most. 0 runs everything on CPUs
 NODES=1                # for training
 CPUS=8                 # for each GPU, and for each job without one
-MEMORY=32G             # likewise
+MEMORY=auto            # likewise, such as 32G; auto grows with the number of images
+SHARDS=                # tasks in each job array; default: one for every 10,000 images
+THROTTLE=32            # the most tasks of an array that run at once
 TIME=04:00:00          # limit of each job; training requeues itself and goes on
 WARNING_SECONDS=300    # how long before the limit training stops to save; keep it well under TIME
 SBATCH=()              # more options for every job, as in SBATCH=(--qos=long --constraint=h100)
