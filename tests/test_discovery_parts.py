@@ -54,7 +54,7 @@ def test_overlaps_equal_torchvisions():
 
 
 def test_a_regions_box_and_area_are_those_of_its_connected_pixels():
-    superpixels = find_superpixels(torch.randint(256, (2, 40, 56, 3), dtype=torch.uint8))
+    superpixels = find_superpixels(torch.rand(2, 3, 40, 56))
     forest = grow_forest(superpixels, torch.randn(2, *superpixels.colours.shape), superpixels.colours)
     members = forest.members(torch.arange(len(forest.slots)))
     masks = torch.stack([held[superpixels.labels[i]] for held, i in zip(members, forest.images, strict=True)])

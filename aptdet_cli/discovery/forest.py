@@ -24,7 +24,8 @@ class Forest:
     areas: Tensor  # [R]
     means: Tensor  # [R, M]: of the superpixels' traits
     boxes: Tensor  # [R, 4]: left, top, right, bottom
-    boundaries: Tensor  # [R, 2]: the length and summed edge strength of its outline within the image
+    boundaries: Tensor  # [R, 4]: those of `Superpixels`, summed over its outline within the image
+    shared_lengths: Tensor  # [R]: of its boundary with the region that it merged with
 
     @property
     def trees(self) -> Tensor:
@@ -49,7 +50,7 @@ def grow_forest(superpixels: Superpixels, vectors: Tensor, traits: Tensor) -> Fo
     area = superpixels.areas.flatten().repeat(trees)
     pairs = torch.cat([superpixels.neighbours + tree * leaves for tree in range(trees)], dim=1)
     boundaries = superpixels.boundaries.repeat(trees, 1)
-    outline = boundaries.new_zeros(count, 2).index_add_(0, pairs.flatten(), boundaries.repeat(2, 1))
+    outline = boundaries.new_zeros(count, 4).index_add_(0, pairs.flatten(), boundaries.repeat(2, 1))
     successor = torch.arange(count, device=device)
     owner, ended = successor, []
     owners: list[Tensor] = []
@@ -59,7 +60,9 @@ def grow_forest(superpixels: Superpixels, vectors: Tensor, traits: Tensor) -> Fo
         kept, absorbed = both = pairs[:, chosen]
         slots = both.flatten()
         owners.append(owner.int())
-        ended.append([slots, *(values.index_select(0, slots) for values in (area, trait, extent, outline))])
+        seams = boundaries.index_select(0, chosen)
+        states = (values.index_select(0, slots) for values in (area, trait, extent, outline))
+        ended.append([slots, *states, seams[:, 0].repeat(2)])
 
         share = (area[absorbed] / (area[kept] + area[absorbed]))[:, None]
         for means in (vector, trait):
@@ -67,7 +70,7 @@ def grow_forest(superpixels: Superpixels, vectors: Tensor, traits: Tensor) -> Fo
             means.index_copy_(0, kept, ours + share * (theirs - ours))
         area[kept] += area[absorbed]
         extent[kept] = torch.maximum(extent[kept], extent[absorbed])
-        outline[kept] += outline[absorbed] - 2 * boundaries[chosen]
+        outline[kept] += outline[absorbed] - 2 * seams
 
         successor = successor.index_copy(0, absorbed, kept)
         owner = successor.take(owner)
@@ -78,10 +81,12 @@ def grow_forest(superpixels: Superpixels, vectors: Tensor, traits: Tensor) -> Fo
         )
 
     rounds = torch.cat([torch.full_like(regions[0], number) for number, regions in enumerate(ended)])
-    slots, areas, means, extents, outlines = (torch.cat(column) for column in zip(*ended, strict=True))
+    slots, areas, means, extents, outlines, shared = (
+        torch.cat(column) for column in zip(*ended, strict=True)
+    )
     boxes = torch.cat([0 - extents[:, :2], extents[:, 2:]], dim=1)
     return Forest(
-        torch.stack(owners).view(-1, *vectors.shape[:3]), rounds, slots, areas, means, boxes, outlines
+        torch.stack(owners).view(-1, *vectors.shape[:3]), rounds, slots, areas, means, boxes, outlines, shared
     )
 
 
@@ -90,7 +95,7 @@ def _costs(pairs: Tensor, boundaries: Tensor, vector: Tensor, area: Tensor) -> T
     difference = vector.index_select(0, pairs[0]).sub_(vector.index_select(0, pairs[1]))
     first, second = area.take(pairs)
     root = (first * second / (first + second)).sqrt()
-    length, strength = boundaries.unbind(1)
+    length, strength = boundaries[:, :2].unbind(1)
     return (difference.square_().sum(dim=1) + 1e-6) * root * root.sqrt() * (strength / length + FAINT_EDGE)
 
 

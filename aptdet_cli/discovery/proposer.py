@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from aptdet_cli.boxes import Masks, Ragged
-from aptdet_cli.boxes.rle import encode_mask
 from aptdet_cli.discovery import selective_search, spectral, trees, workers
-from aptdet_cli.discovery.regions import Batch
+from aptdet_cli.discovery.masks import encode_masks
+from aptdet_cli.discovery.regions import FeatureBatch
 from aptdet_cli.formats.hdf5.features import ImageFeatures
 from aptdet_cli.formats.hdf5.proposals import ImageProposals
 from aptdet_cli.formats.hdf5.records import Skipped
@@ -55,10 +55,10 @@ def _shapes(image: ImageFeatures) -> tuple[tuple[int, ...], ...]:
     return tuple(array.shape for array in image.arrays.values())
 
 
-def batch_of(images: list[ImageFeatures], device: torch.device) -> Batch:
+def batch_of(images: list[ImageFeatures], device: torch.device) -> FeatureBatch:
     columns = zip(*(image.arrays.values() for image in images), strict=True)
     *maps, pixels = (torch.from_numpy(np.stack(arrays)).to(device) for arrays in columns)
-    return Batch(pixels, [values.float() for values in maps])
+    return FeatureBatch(pixels, [values.float() for values in maps])
 
 
 def draft_proposals(
@@ -90,7 +90,4 @@ def finish(draft: Draft | Skipped) -> ImageProposals | Skipped:
     if draft.masks is None:
         return draft.proposals
     labels, members = draft.masks
-    columns = np.ascontiguousarray(labels.T, np.intp)  # run lengths count down the columns
-    runs = Ragged.of(encode_mask(held.take(columns).T) for held in members)
-    grids = np.tile(np.array(columns.shape, np.int32), (len(members), 1))
-    return replace(draft.proposals, masks=Masks(runs, grids))
+    return replace(draft.proposals, masks=encode_masks(labels, members, (0, 0), labels.shape[::-1]))

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-SHORTLIST = 1000  # candidates of an image that are compared with each other
+SHORTLIST = 1500  # candidates of an image that are compared with each other
 SAME_BOX = 0.75  # IoU from which two boxes are one
 CROWDING = 2.0  # how much a chosen box lowers the scores of those that it overlaps
 
 
 @dataclass(frozen=True)
-class Batch:
+class FeatureBatch:
     """B images of one shape."""
 
     pixels: Tensor  # [B, H, W, 3] uint8
@@ -35,15 +35,15 @@ def pool_descriptors(weights: Tensor, features: Tensor) -> Tensor:
     return functional.normalize(weights @ functional.normalize(features, dim=2), dim=2)
 
 
-def shortlist(images: Tensor, merits: Tensor, batch_size: int) -> tuple[Tensor, Tensor]:
-    """The [B, SHORTLIST] positions of each image's best candidates, and their merits: 0 past the last."""
-    order = merits.argsort(descending=True, stable=True)
+def shortlist(images: Tensor, scores: Tensor, batch_size: int) -> tuple[Tensor, Tensor]:
+    """The [B, SHORTLIST] positions of each image's best candidates, and their scores: 0 past the last."""
+    order = scores.argsort(descending=True, stable=True)
     order = order[images[order].argsort(stable=True)]
     starts = torch.searchsorted(images[order], torch.arange(batch_size + 1, device=images.device))
     longest = min(SHORTLIST, int(starts.diff().max()))
     places = starts[:-1, None] + torch.arange(longest, device=images.device)
     positions = order[places.clamp(max=len(order) - 1)]
-    return positions, merits[positions] * (places < starts[1:, None])
+    return positions, scores[positions] * (places < starts[1:, None])
 
 
 def overlaps_of(boxes: Tensor) -> Tensor:
@@ -55,29 +55,40 @@ def overlaps_of(boxes: Tensor) -> Tensor:
     return common.div_((areas + areas.mT).sub_(common))
 
 
-def agreement(overlaps: Tensor, voters: Tensor, merits: Tensor, voter_count: int) -> Tensor:
+def agreement(overlaps: Tensor, voters: Tensor, scores: Tensor, voter_count: int) -> Tensor:
     """[B, N] from 0 to 1: how closely the clusterings, numbered in `voters` [B, N], repeat each box."""
-    columns = voters.masked_fill(merits == 0, voter_count)[:, None].expand_as(overlaps)
+    columns = voters.masked_fill(scores == 0, voter_count)[:, None].expand_as(overlaps)
     closest = overlaps.new_zeros(*voters.shape, voter_count + 1).scatter_reduce_(2, columns, overlaps, "amax")
     return closest[..., :voter_count].square().square().mean(dim=2)
 
 
-def choose(merits: Tensor, overlaps: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Soft non-maximum suppression: [B, count] positions, best first, and their lowered merits.
+def soft_nms(scores: Tensor, overlaps: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Gaussian soft non-maximum suppression: [B, count] positions, best first, and their lowered scores.
 
     A smaller count gives the start of what a larger one gives.
     """
-    images = torch.arange(len(merits), device=merits.device)
+    images = torch.arange(len(scores), device=scores.device)
     positions, kept = [], []
-    for _ in range(min(count, merits.shape[1])):
-        merit, position = merits.max(dim=1)
+    for _ in range(min(count, scores.shape[1])):
+        score, position = scores.max(dim=1)
         positions.append(position)
-        kept.append(merit)
+        kept.append(score)
         overlap = overlaps[images, position]
-        merits = merits * torch.exp(-CROWDING * overlap.square()) * (overlap < SAME_BOX)
+        scores = scores * torch.exp(-CROWDING * overlap.square()) * (overlap < SAME_BOX)
     return torch.stack(positions, dim=1), torch.stack(kept, dim=1)
 
 
-def no_regions(batch: Batch) -> Regions:
+def box_voting(boxes: Tensor, scores: Tensor, overlaps: Tensor, places: Tensor) -> Tensor:
+    """[B, K, 4]: the boxes at `places` [B, K], each averaged with those that nearly repeat it."""
+    rows = overlaps.gather(1, places[..., None].expand(-1, -1, overlaps.shape[2]))
+    weights = (rows.square().square().square() * scores.sqrt()[:, None])[..., None]
+    return (weights * boxes[:, None]).sum(dim=2) / weights.sum(dim=2).clamp(min=1e-30)
+
+
+def widened(boxes: Tensor, margins: Tensor | float) -> Tensor:
+    return torch.cat([boxes[..., :2] - margins, boxes[..., 2:] + margins], dim=-1)
+
+
+def no_regions(batch: FeatureBatch) -> Regions:
     empty = torch.zeros(len(batch.pixels), 0, batch.maps[-1].shape[-1])
     return Regions(torch.zeros(len(empty), 0, 4), empty.sum(dim=2), empty, None)

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from aptdet_cli.discovery import regions
-from aptdet_cli.discovery.regions import Batch, Regions
+from aptdet_cli.discovery.regions import FeatureBatch, Regions
 from aptdet_cli.errors import UserError
 
 SHRINK = 2  # it works at half size
 
 
-def find_regions(batch: Batch, max_boxes: int, seed: int) -> Regions:
+def find_regions(batch: FeatureBatch, max_boxes: int, seed: int) -> Regions:
     boxes, scores = torch.zeros(len(batch.pixels), max_boxes, 4), torch.zeros(len(batch.pixels), max_boxes)
     for row, pixels in enumerate(batch.pixels.numpy()):
         found = _search(pixels, seed)[:max_boxes]

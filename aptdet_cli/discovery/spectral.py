@@ -7,7 +7,7 @@ from torch.nn import functional
 from aptdet_cli.amp import frozen_precision
 from aptdet_cli.discovery import regions
 from aptdet_cli.discovery.embeddings import leading_eigenvectors, normalised_affinity, within_cell_limit
-from aptdet_cli.discovery.regions import Batch, Regions
+from aptdet_cli.discovery.regions import FeatureBatch, Regions
 
 CLUSTER_COUNTS = (2, 4, 8, 16, 32)
 TEMPERATURE = 0.1
@@ -15,7 +15,7 @@ LLOYD_STEPS = 8
 SAME_CONTENT, TOUCHING = 0.98, 0.5  # the cosine and the IoU from which two regions merge
 
 
-def find_regions(batch: Batch, max_boxes: int, seed: int) -> Regions:
+def find_regions(batch: FeatureBatch, max_boxes: int, seed: int) -> Regions:
     return regions_of(batch, [cluster_cells(within_cell_limit(maps), seed) for maps in batch.maps], max_boxes)
 
 
@@ -69,7 +69,7 @@ def connected_components(labels: Tensor) -> Tensor:
         roots = merged
 
 
-def regions_of(batch: Batch, clusterings: list[Tensor], max_boxes: int) -> Regions:
+def regions_of(batch: FeatureBatch, clusterings: list[Tensor], max_boxes: int) -> Regions:
     """The best components of [B, K, h, w] clusterings, where others that repeat one count in its favour."""
     size = max(labels.shape[2:] for labels in clusterings)
     labels = torch.cat(
@@ -94,16 +94,16 @@ def regions_of(batch: Batch, clusterings: list[Tensor], max_boxes: int) -> Regio
     ]
     boxes = torch.stack(sides, dim=1).float()
     areas = over_cells(torch.ones_like(roots), "sum")
-    merits = (areas / (height * width)) ** 0.25 * _has_detail(batch.pixels)[rows // voter_count]
-    listed, merits = regions.shortlist(rows // voter_count, merits, batch_size)
+    scores = (areas / (height * width)) ** 0.25 * _has_detail(batch.pixels)[rows // voter_count]
+    listed, scores = regions.shortlist(rows // voter_count, scores, batch_size)
 
     members = roots.int()[rows[listed]] == starts[listed, None]
     features = functional.interpolate(batch.maps[-1].permute(0, 3, 1, 2), size).flatten(2).mT
     descriptors = regions.pool_descriptors(members.float(), features)
     overlaps = regions.overlaps_of(boxes[listed])
-    merits = merits * regions.agreement(overlaps, rows[listed] % voter_count, merits, voter_count)
-    alike = (descriptors @ descriptors.mT >= SAME_CONTENT) & (overlaps >= TOUCHING)
-    places, scores = regions.choose(merits, overlaps.masked_fill(alike, 1), max_boxes)
+    scores = scores * regions.agreement(overlaps, rows[listed] % voter_count, scores, voter_count)
+    similar = (descriptors @ descriptors.mT >= SAME_CONTENT) & (overlaps >= TOUCHING)
+    places, scores = regions.soft_nms(scores, overlaps.masked_fill(similar, 1), max_boxes)
 
     chosen = torch.arange(batch_size, device=places.device)[:, None], places
     scale = boxes.new_tensor([batch.pixels.shape[2] / width, batch.pixels.shape[1] / height] * 2)

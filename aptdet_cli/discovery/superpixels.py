@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-SMOOTHING = 4  # passes of a 1-2-1 filter over the gradient; more gives fewer superpixels
+SMOOTHING = 2  # passes of a 1-2-1 filter over the gradient; more gives fewer superpixels
 SPACING, DIMPLE = 14, 0.002  # a faint grid of dimples splits flat areas, which features may tell apart
 HALF_EDGE = 0.1  # the colour gradient at which an edge has strength 0.5
+LEAST_CONTRAST, MOST_GAIN = 0.16, 5  # a dim image is stretched to this deviation of brightness
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,14 @@ class Superpixels:
     labels: Tensor  # [B, H, W]: the superpixel of each pixel
     areas: Tensor  # [B, S] in pixels
     colours: Tensor  # [B, S, 3]
+    colour_squares: Tensor  # [B, S]: the mean square length of its pixels' colours
+    textures: Tensor  # [B, S]: their mean edge strength
     centres: Tensor  # [B, S, 2]: x and y, from -1 to 1
     extents: Tensor  # [B, S, 4]: -left, -top, right, bottom, so that the maximum gives a union's
     neighbours: Tensor  # [2, E]: positions among all B * S
-    boundaries: Tensor  # [E, 2]: their common boundary's length, and its summed edge strength
+    # [E, 4]: their common boundary's length, and sums along it: of edge strength, of its logarithm, and of
+    # the logarithm of the step between the two colours. A faint stretch pulls the last two far down.
+    boundaries: Tensor
 
     def sample(self, maps: Tensor) -> Tensor:
         """[B, h, w, C] -> [B, S, C], interpolated at the centres."""
@@ -31,17 +36,24 @@ class Superpixels:
         return values[:, :, 0].mT
 
 
-def find_superpixels(pixels: Tensor) -> Superpixels:
-    """[B, H, W, 3] uint8 -> the watershed basins of the colour gradient."""
-    batch, height, width, _ = pixels.shape
+def opponent_colours(pixels: Tensor) -> Tensor:
+    """[B, H, W, 3] uint8 -> [B, 3, H, W]: brightness, red against green, and yellow against blue."""
     red, green, blue = pixels.permute(3, 0, 1, 2).contiguous() / 255
     colours = torch.stack([(red + green + blue) / 3, red - green, (red + green) / 2 - blue], dim=1)
+    gain = (LEAST_CONTRAST / colours[:, :1].std(dim=(2, 3), correction=0, keepdim=True)).clamp(1, MOST_GAIN)
+    return colours * ((8 * gain).round() / 8)  # in steps, so that a sum's rounding moves no boundary
+
+
+def find_superpixels(colours: Tensor) -> Superpixels:
+    """The watershed basins of the gradient of [B, 3, H, W] colours."""
+    batch, _, height, width = colours.shape
     padded = functional.pad(colours, (1, 1, 1, 1), mode="replicate")
     down, across = (
         padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1],
         padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2],
     )
     gradient = (down.square() + across.square()).sum(dim=1).sqrt()
+    strength = gradient / (gradient + HALF_EDGE)
 
     labels = _basins(gradient)
     count = int(labels.max()) + 1
@@ -55,12 +67,25 @@ def find_superpixels(pixels: Tensor) -> Superpixels:
     x = torch.arange(width, device=labels.device) + 0.5
     y = torch.arange(height, device=labels.device)[:, None] + 0.5
     areas = over_pixels(torch.ones_like(x), "sum")
-    values = (*colours.unbind(1), 2 * x / width - 1, 2 * y / height - 1)
+    values = (
+        *colours.unbind(1),
+        colours.square().sum(dim=1),
+        strength,
+        2 * x / width - 1,
+        2 * y / height - 1,
+    )
     means = torch.stack([over_pixels(value, "sum") / areas.clamp(min=1) for value in values], dim=2)
     sides = ((width - x, width), (height - y, height), (x, 0), (y, 0))
     extents = torch.stack([over_pixels(reach, "amax") + 0.5 - offset for reach, offset in sides], dim=2)
-    neighbours, boundaries = _touching(owners, gradient / (gradient + HALF_EDGE), batch * count)
-    return Superpixels(labels, areas, means[..., :3], means[..., 3:], extents, neighbours, boundaries)
+    neighbours, boundaries = _touching(owners, strength, batch * count)
+    mean_colours, squares, textures, centres = means[..., :3], means[..., 3], means[..., 4], means[..., 5:]
+    first, second = mean_colours.flatten(0, 1)[neighbours]
+    lengths, strengths = boundaries.unbind(1)
+    cues = torch.stack([strengths / lengths + 0.03, (first - second).norm(dim=1) + 0.01], dim=1)
+    boundaries = torch.cat([boundaries, lengths[:, None] * cues.log()], dim=1)
+    return Superpixels(
+        labels, areas, mean_colours, squares, textures, centres, extents, neighbours, boundaries
+    )
 
 
 def _basins(gradient: Tensor) -> Tensor:
@@ -98,7 +123,7 @@ def join_boundaries(first: Tensor, second: Tensor, boundaries: Tensor, count: in
     """Each pair of `count` regions once, in order, with the sum of its pieces of boundary."""
     keys = torch.minimum(first, second) * count + torch.maximum(first, second)
     pairs, pair_of_piece = keys.unique(return_inverse=True)
-    sums = boundaries.new_zeros(len(pairs), 2).scatter_add_(
-        0, pair_of_piece[:, None].expand(-1, 2), boundaries
+    sums = boundaries.new_zeros(len(pairs), boundaries.shape[1]).scatter_add_(
+        0, pair_of_piece[:, None].expand_as(boundaries), boundaries
     )
     return torch.stack([pairs // count, pairs % count]), sums

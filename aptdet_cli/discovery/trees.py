@@ -5,47 +5,72 @@ from torch import Tensor
 
 from aptdet_cli.discovery import regions
 from aptdet_cli.discovery.embeddings import diffusion_map, principal_components
-from aptdet_cli.discovery.forest import grow_forest
-from aptdet_cli.discovery.objectness import objectness, traits_of
-from aptdet_cli.discovery.regions import Batch, Regions
-from aptdet_cli.discovery.superpixels import find_superpixels
+from aptdet_cli.discovery.forest import Forest, grow_forest
+from aptdet_cli.discovery.objectness import USUAL_AREA, log_objectness, traits_of
+from aptdet_cli.discovery.regions import FeatureBatch, Regions
+from aptdet_cli.discovery.superpixels import find_superpixels, opponent_colours
 
 DIMENSIONS = 32
 TEMPERATURE = 0.2
-MASK_STEP = 2  # masks keep every second pixel
-HALF_SCORE = 0.01  # the merit that scores 0.5
-# Each tree's view of the features, and the weight of colour beside it.
+AGREEMENT_POWER = (1.0, -0.15)  # as in `objectness.POWERS`
+HALF_SCORE = -2.0  # the log objectness that scores 0.5
+# A box's margin in pixels: its limits, and what each e-fold of distinctness and of raggedness adds.
+MARGINS, DISTINCT_MARGIN, RAGGED_MARGIN = (0.0, 3.0), 2.2, 3.9
+# Each tree's view of the features, and the weights of colour and of texture beside it.
 TREES = (
-    ("keys", 1.5),
-    ("keys", 5.0),
-    ("output", 1.5),
-    ("early", 2.5),
-    ("diffusion", 0.7),
-    ("diffusion", 3.0),
+    ("keys", 1.5, 0.0),
+    ("keys", 5.0, 0.0),
+    ("output", 1.5, 6.0),
+    ("early", 2.5, 3.0),
+    ("diffusion", 0.7, 0.0),
+    ("diffusion", 2.5, 2.0),
 )
 
 
-def find_regions(batch: Batch, max_boxes: int, seed: int) -> Regions:
-    superpixels = find_superpixels(batch.pixels)
+def find_regions(batch: FeatureBatch, max_boxes: int, seed: int) -> Regions:
+    colours = opponent_colours(batch.pixels)
+    superpixels = find_superpixels(colours)
     views = _views(batch.maps, seed)
     samples = {name: superpixels.sample(view) for name, view in views.items()}
-    vectors = [torch.cat([samples[view], weight * superpixels.colours], dim=2) for view, weight in TREES]
-    forest = grow_forest(superpixels, torch.stack(vectors), traits_of(superpixels, samples["keys"]))
+    vectors = [
+        torch.cat([samples[view], colour * superpixels.colours, texture * superpixels.textures[..., None]], 2)
+        for view, colour, texture in TREES
+    ]
+    traits = traits_of(superpixels, batch.maps[-1], views["output"])
+    forest = grow_forest(superpixels, torch.stack(vectors), traits)
     if not len(forest.slots):
         return regions.no_regions(batch)
 
-    merits = objectness(forest, views["keys"], *batch.pixels.shape[1:3])
-    listed, merits = regions.shortlist(forest.images, merits, len(batch.pixels))
-    overlaps = regions.overlaps_of(forest.boxes[listed])
-    merits = merits * regions.agreement(overlaps, forest.trees[listed], merits, len(TREES)) ** 1.5
-    places, merits = regions.choose(merits, overlaps, max_boxes)
+    odds = (log_objectness(forest, colours, views["output"]) - HALF_SCORE).exp()
+    listed, odds = regions.shortlist(forest.images, odds, len(batch.pixels))
+    boxes = forest.boxes[listed]
+    overlaps = regions.overlaps_of(regions.widened(boxes, 1))  # a pixel parts small boxes too easily
+    power = AGREEMENT_POWER[0] + AGREEMENT_POWER[1] * (forest.areas[listed] / USUAL_AREA).log()
+    agreed = odds * regions.agreement(overlaps, forest.trees[listed], odds, len(TREES)) ** power.clamp(min=0)
+    places, chosen_odds = regions.soft_nms(agreed, overlaps, max_boxes)
 
     chosen = listed.gather(1, places)
+    boxes = regions.widened(regions.box_voting(boxes, odds, overlaps, places), _margins(forest, chosen))
+    height, width = colours.shape[2:]
+    boxes = boxes.clamp(min=0).minimum(boxes.new_tensor([width, height] * 2))
     members = forest.members(chosen)
     features = superpixels.sample(batch.maps[-1])
     descriptors = regions.pool_descriptors(members * superpixels.areas[:, None], features)
-    labels = superpixels.labels[:, ::MASK_STEP, ::MASK_STEP]
-    return Regions(forest.boxes[chosen], merits / (merits + HALF_SCORE), descriptors, (labels, members))
+    return Regions(boxes, chosen_odds / (chosen_odds + 1), descriptors, (superpixels.labels, members))
+
+
+def _margins(forest: Forest, chosen: Tensor) -> Tensor:
+    """[B, K, 1] pixels by which boxes reach past their regions.
+
+    A region ends halfway up its edge and loses faint limbs, most of all where it is ragged. People draw
+    outside both, and more loosely round a thing that stands alone than round one of a crowd.
+    """
+    starts, ends = forest.boxes[chosen].chunk(2, dim=2)
+    raggedness = (ends - starts).prod(dim=2) / forest.areas[chosen]
+    distinctness = forest.means[chosen][..., -DIMENSIONS:].square().sum(dim=2).clamp(0.05, 1.3)
+    return (DISTINCT_MARGIN * distinctness.log() + RAGGED_MARGIN * raggedness.log()).clamp(*MARGINS)[
+        ..., None
+    ]
 
 
 def _views(maps: list[Tensor], seed: int) -> dict[str, Tensor]:

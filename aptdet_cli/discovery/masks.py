@@ -1,0 +1,30 @@
+"""Run lengths of regions that are unions of labels, without drawing any of them."""
+
+import numpy as np
+from pycocotools import mask as rle
+
+from aptdet_cli.boxes import Masks, Ragged
+
+
+def encode_masks(
+    labels: np.ndarray, members: np.ndarray, corner: tuple[int, int], grid: tuple[int, int]
+) -> Masks:
+    """The masks that [n, labels] booleans pick from [h, w] labels, which lie at `corner` of a `grid`.
+
+    A mask can change only where the label does, so the work is by runs of labels and not by pixels.
+    """
+    (left, top), (width, height), outside = corner, grid, members.shape[1]
+    columns = np.pad(labels.T, ((0, 0), (0, 1)), constant_values=outside)  # each column ends outside
+    starts = np.flatnonzero(np.diff(columns.ravel(), prepend=outside))
+    run_labels = columns.ravel()[starts].astype(np.intp)
+    x, y = np.divmod(starts, columns.shape[1])
+    positions = (x + left) * height + y + top
+
+    def encode(held: np.ndarray) -> bytes:
+        ends = positions[np.diff(np.append(held, False).take(run_labels), prepend=False)]
+        ends, repeats = np.unique(ends, return_counts=True)
+        ends = ends[(repeats == 1) & (ends < width * height)]  # a run goes on into the next column
+        counts = np.diff(ends, prepend=0, append=width * height).tolist()
+        return rle.frPyObjects({"size": [height, width], "counts": counts}, height, width)["counts"]
+
+    return Masks(Ragged.of(map(encode, members)), np.tile(np.array(grid, np.int32), (len(members), 1)))
