@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from types import MethodType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
@@ -15,6 +16,16 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     on_gpu = device.type == "cuda"
     older = on_gpu and not torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.autocast("cuda" if on_gpu else "cpu", torch.float16 if older else torch.bfloat16, on_gpu)
+
+
+def keep_in_float32(module: nn.Module) -> None:
+    """Exempt a module of one input from autocast."""
+
+    def forward(self: nn.Module, values: Tensor) -> Tensor:
+        with torch.autocast(values.device.type, enabled=False):
+            return type(self).forward(self, values.float())
+
+    module.forward = MethodType(forward, module)
 
 
 @contextmanager

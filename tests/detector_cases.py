@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import torch
 
-from aptdet_cli.detectors.factory import build_detector, default_recipe
+from aptdet_cli.detectors import default_recipe
+from aptdet_cli.detectors.factory import build_detector
 from aptdet_cli.detectors.interface import Batch, Target
 from aptdet_cli.recipes import load_recipe
 

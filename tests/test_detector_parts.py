@@ -13,7 +13,8 @@ from torchvision.models.detection import FCOS
 from torchvision.ops import box_convert
 
 from aptdet_cli.detectors.box_ops import best_detections, crop_masks, in_crowd
-from aptdet_cli.detectors.detr.matcher import hungarian_match, set_losses
+from aptdet_cli.detectors.detr.losses import box_losses, focal_class_loss
+from aptdet_cli.detectors.detr.matcher import Matches, hungarian_match
 from aptdet_cli.detectors.factory import build_detector
 from aptdet_cli.detectors.fcos import CELLS_PER_BOX, assign_cells
 from aptdet_cli.detectors.interface import Batch
@@ -80,15 +81,20 @@ def test_pyramid_levels_are_at_powers_of_two(backbone):
 
 
 def test_the_matching_has_the_least_loss_of_all():
-    logits = torch.randn(5, 4, generator=torch.Generator().manual_seed(0))
-    boxes, scale = random_boxes(5, 50, 1), torch.tensor([80.0, 50, 80, 50])
+    logits = torch.randn(1, 1, 5, 4, generator=torch.Generator().manual_seed(0))
+    boxes, scales = random_boxes(5, 50, 1)[None, None], torch.tensor([[80.0, 50, 80, 50]])
     target = make_target((50, 80), random_boxes(3, 1, 2).tolist(), [3, 0, 3])
 
-    def total(queries, rows):
-        return sum(set_losses(logits, boxes, target, scale, queries, rows).values()).item()
+    def total(matches):
+        class_loss = focal_class_loss(logits, boxes, [target], matches)
+        return sum(box_losses(boxes, scales, matches).values(), class_loss).item()
 
-    least = min(total(torch.tensor(some), torch.arange(3)) for some in itertools.permutations(range(5), 3))
-    assert total(*hungarian_match(logits, boxes, target, scale)) == pytest.approx(least)
+    first, rows = torch.zeros(3, dtype=torch.int64), torch.arange(3)
+    least = min(
+        total(Matches((first, first, torch.tensor(some)), (first, rows), target.boxes, target.labels))
+        for some in itertools.permutations(range(5), 3)
+    )
+    assert total(hungarian_match(logits, boxes, [target], scales)) == pytest.approx(least)
 
 
 def test_mask_codes_are_scipys_cosine_transform_in_zig_zag_order():
@@ -138,8 +144,8 @@ def test_half_precision_keeps_boxes_whole_and_an_overflow_reaches_the_loop(name)
     ("name", "settings", "message"),
     [
         ("fcos", {"width": 100}, "multiple of 32"),
-        ("mask-rcnn", {"regions": 0}, "regions: 0 is too small"),
-        ("vidt", {"dropout": 1.5}, "not a share"),
+        ("mask-rcnn", {"regions": 0}, "regions cannot be 0"),
+        ("vidt", {"dropout": 1.5}, "dropout cannot be 1.5; it should be less than 1"),
         ("vidt", {"backbone": "resnet10t"}, "needs a Swin"),
         ("mask-rcnn", {"backbone": "levit_128s"}, "levit_128s"),
     ],

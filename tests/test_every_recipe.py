@@ -16,7 +16,8 @@ from aptdet_cli.data.feature_cache import ImageCache
 from aptdet_cli.detectors.factory import build_detector
 from aptdet_cli.recipes import load_recipe, recipe_names
 from aptdet_cli.training.distributed import Ranks
-from aptdet_cli.training.stepping import Stepper, count_steps, learning_rate
+from aptdet_cli.training.scheduler import count_steps, learning_rate
+from aptdet_cli.training.stepping import Stepper
 
 SIDE = 64
 shared_detector = cache(small_detector)

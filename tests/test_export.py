@@ -18,6 +18,7 @@ from torchvision.transforms.functional import to_tensor
 from aptdet_cli.backbones import backbone_name_in, load_backbone
 from aptdet_cli.detectors.factory import load_detector
 from aptdet_cli.detectors.interface import Batch
+from aptdet_cli.detectors.options import RcnnOptions
 from aptdet_cli.formats.runs import open_run
 
 SIZE = (64, 96)
@@ -134,7 +135,7 @@ def test_the_papers_mask_rcnn_has_the_keys_and_shapes_of_torchvisions():
     from aptdet_cli.exporting.to_torchvision import _with_torchvision_names
 
     with torch.device("meta"):
-        ours = MaskRcnn(load_backbone("resnet50", "none"), 5, MaskRcnn.Options())
+        ours = MaskRcnn(load_backbone("resnet50", "none"), 5, RcnnOptions())
         theirs = maskrcnn_resnet50_fpn(weights=None, weights_backbone=None, num_classes=6)
     exported = _with_torchvision_names(ours.state_dict(), 6)
     assert {k: v.shape for k, v in exported.items()} == {k: v.shape for k, v in theirs.state_dict().items()}

@@ -1,3 +1,4 @@
+import json
 import shutil
 from dataclasses import asdict, replace
 
@@ -40,6 +41,14 @@ def test_boxes_show_their_history(tmp_path, name):
     assert "cut short" in aptdet("info", "--check", tmp_path / name, status=1).stderr
 
 
+def test_json_has_a_line_for_each_file(tmp_path):
+    files = save_features(tmp_path / "a.h5"), save_proposals(tmp_path / "b.h5")
+    features, proposals = map(json.loads, aptdet("info", "--json", *files).stdout.splitlines())
+    assert (features["kind"], features["images"], features["channels"]) == ("features", 70, [8, 3])
+    with h5py.File(files[1]) as file:
+        assert (proposals["boxes"], proposals["descriptors"]) == file["descriptors"].shape
+
+
 def test_check_names_each_damaged_file_and_goes_on(tmp_path):
     good, bad = save_features(tmp_path / "good.h5"), tmp_path / "bad.h5"
     with h5py.File(shutil.copy(good, bad)) as file:
@@ -54,10 +63,20 @@ def test_check_names_each_damaged_file_and_goes_on(tmp_path):
 
 def test_a_run_is_described_and_checked(tmp_path):
     recipe = asdict(load_recipe("quick"))
-    run = runs.Run(tmp_path, recipe, ONE_CLASS, {"recipe": runs.digest_of(recipe)}, made_by("train", seed=3))
+    run = runs.Run(
+        tmp_path,
+        recipe,
+        ONE_CLASS,
+        {"recipe": runs.digest_of(recipe)},
+        made_by("train", seed=3) | {"steps": 20},
+    )
     runs.write_card(run)
     runs.write_metrics(run, [{"step": 5, "loss": 2.0}, {"step": 9, "loss": 1.5}])
     assert {"last loss 1.5", "made by aptdet train seed=3"} < {*lines_of(tmp_path)}
+    facts = json.loads(aptdet("info", "--json", tmp_path).stdout)
+    assert (facts["kind"], facts["finished"], facts["steps"], facts["steps_done"]) == ("run", False, 20, 9)
+    assert aptdet("info", "--field", "steps", tmp_path).stdout == "20\n"
+    assert "has no field boxes" in aptdet("info", "--field", "boxes", tmp_path, status=1).stderr
     assert "unfinished" in lines_of(tmp_path, "--check")[1]
     (tmp_path / runs.MODEL).write_bytes(b"weights")
     runs.write_card(replace(run, digest=runs.file_digest(tmp_path / runs.MODEL)))

@@ -11,6 +11,7 @@ from transformers.loss.loss_lw_detr import LwDetrForObjectDetectionLoss
 
 from aptdet_cli.backbones import load_backbone
 from aptdet_cli.detectors.detr.deformable_detr import DeformableDetr
+from aptdet_cli.detectors.options import DeformableDetrOptions
 from aptdet_cli.errors import UserError
 
 both = pytest.mark.parametrize("name", ["deformable-detr", "rf-detr"])
@@ -18,7 +19,7 @@ both = pytest.mark.parametrize("name", ["deformable-detr", "rf-detr"])
 
 def test_the_default_deformable_detr_has_the_published_40_million_weights():
     with torch.device("meta"):
-        detector = DeformableDetr(load_backbone("resnet50", "none"), 91, DeformableDetr.Options())
+        detector = DeformableDetr(load_backbone("resnet50", "none"), 91, DeformableDetrOptions())
     assert round(sum(weight.numel() for weight in detector.parameters()) / 1e6) == 40
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import h5py
@@ -14,7 +15,10 @@ from pycocotools import mask as coco_mask
 from safetensors.torch import load_file
 
 from aptdet_cli.data.labels import read_labels
+from aptdet_cli.detectors import with_all_options
 from aptdet_cli.formats.box_files import read_boxes
+from aptdet_cli.formats.runs import dotted, open_run
+from aptdet_cli.recipes import recipe_of
 
 STORED = Path(__file__).parent / "stored"
 TRAIN = ("train", "labels.json", "--recipe")
@@ -81,6 +85,18 @@ def test_a_finished_run_is_already_trained(recipe):
     before = Path("finished/run.json").read_bytes()
     assert "already trained" in aptdet(*TRAIN, recipe, "-o", "finished").stderr
     assert Path("finished/run.json").read_bytes() == before
+
+
+def test_the_migration_gives_a_run_every_key_of_today():
+    run = open_run(Path("finished"))
+    recipe = recipe_of(run)
+    assert dotted(run.recipe) == dotted(asdict(replace(recipe, model=with_all_options(recipe.model))))
+    assert recipe.input.tone == "high-byte"
+
+
+def test_asking_for_what_a_release_lacked_is_asking_for_another_run():
+    done = aptdet(*TRAIN, "tiny.toml", "--set", "input.tone=auto", "-o", "finished", status=1)
+    assert "differs in its recipe" in done.stderr
 
 
 def test_a_finished_run_starts_another():

@@ -12,7 +12,10 @@ from safetensors.torch import load_file
 from shapes import write_shapes
 from torchvision.ops import box_convert, box_iou
 
+from aptdet_cli.boxes import Masks, Ragged
 from aptdet_cli.data.labels import read_labels
+from aptdet_cli.detectors.factory import weights_of
+from aptdet_cli.files.provenance import PSEUDO_LABELS
 from aptdet_cli.formats.box_files import read_boxes, write_boxes
 from aptdet_cli.formats.runs import open_run
 
@@ -101,6 +104,11 @@ def test_a_run_is_left_alone_refused_or_moved_aside():
     edit_labels("fewer.json", lambda coco: coco["annotations"].pop())
     assert "its labels" in aptdet("train", "fewer.json", *TINY, "-o", "run", status=1).stderr
     assert "its recipe" in aptdet("train", "labels.json", *TINY, "--steps", 5, "-o", "run", status=1).stderr
+    original = Path("images/0-0.png").read_bytes()
+    shutil.copy("images/0-1.png", "images/0-0.png")
+    assert "its images" in aptdet("train", "labels.json", *TINY, "-o", "run", status=1).stderr
+    Path("images/0-0.png").write_bytes(original)
+    assert "already trained" in aptdet("train", "labels.json", *TINY, "-o", "run").stderr
     assert "not a run" in aptdet("train", "labels.json", *TINY, "-o", "images", status=1).stderr
     aptdet("train", "fewer.json", *TINY, "-o", "run", "--move-outdated")
     assert weights("run.old1") == before != weights("run")
@@ -126,7 +134,10 @@ def test_init_brings_its_architecture_and_refuses_another():
     aptdet("train", "labels.json", *TINY, "-o", "first")
     aptdet("train", "labels.json", "--init", "first", "--steps", 1, "--class-agnostic", "-o", "second")
     assert open_run(Path("second")).recipe["model"] == open_run(Path("first")).recipe["model"]
-    for option in (("--detector", "fcos"), ("--backbone", "resnet18")):
+    Path("wider.toml").write_text('extends = "quick-finetune"\n[model.options]\nwidth = 32')
+    Path("longer.toml").write_text('extends = "quick-finetune"\n[schedule]\nsteps = 1')
+    aptdet("train", "labels.json", "--init", "first", "--recipe", "longer.toml", "-o", "third")
+    for option in (("--detector", "fcos"), ("--backbone", "resnet18"), ("--recipe", "wider.toml")):
         assert (
             "drop" in aptdet("train", "labels.json", "--init", "first", *option, "-o", "x", status=1).stderr
         )
@@ -149,12 +160,36 @@ def test_relabelling_has_no_floor_ignores_class_and_shards_exactly():
     assert (joined.xywh == whole.xywh).all() and (joined.offsets == whole.offsets).all()
 
 
-def test_validation_keeps_the_best_weights():
-    aptdet("train", "labels.json", *TINY, "--steps", 24, "--val", "labels.json", "-o", "run")
-    seen = [record["AP"] for record in open_run(Path("run")).metrics() if "AP" in record]
-    aptdet("predict", "run", "labels.json", "-o", "found.json")
-    final = json.loads(aptdet("evaluate", "found.json", "--truth", "labels.json", "--json").stdout)["AP"]
-    assert len(seen) == 8 and final == pytest.approx(max(seen))
+@pytest.mark.parametrize("keep_best", [False, True])
+def test_the_weights_kept_are_the_final_ones_unless_the_best_are_asked_for(keep_best, monkeypatch):
+    scores, seen = iter([0.1, 0.9, 0.5]), []
+
+    def validate(detector, *_):
+        seen.append(weights_of(detector))
+        return dict.fromkeys(("AP", "AP50"), next(scores))
+
+    monkeypatch.setattr("aptdet_cli.training.job._validate", validate)
+    options = ("--val", write_shapes(Path("val"), 1, seed=1), *["--keep-best"] * keep_best)
+    done = aptdet("train", "labels.json", *TINY, "--steps", 3, *options, "-o", "run")
+    torch.testing.assert_close(
+        load_file("run/model.safetensors"), seen[1 if keep_best else 2], rtol=0, atol=0
+    )
+    assert ("AP 90.0, which is optimistic" in done.stderr) == keep_best
+
+
+def test_validation_photos_and_their_copies_are_not_trained_on():
+    val = write_shapes(Path("val"), 2, seed=1)
+    Image.open("images/0-5.png").save("val/images/1-0.png", compress_level=0)
+    done = aptdet("train", "labels.json", *TINY, "--val", val, "-o", "run")
+    assert "holds 1 of the training photos, which are left out" in done.stderr
+    aptdet("predict", "run", val, "-o", "found.json")
+    final = json.loads(aptdet("evaluate", "found.json", "--truth", val, "--json").stdout)["AP"]
+    assert open_run(Path("run")).metrics()[-1]["AP"] == pytest.approx(final)
+    edit_labels(
+        "five.json", lambda coco: coco.update(images=coco["images"][:5], annotations=coco["annotations"][:10])
+    )
+    aptdet("train", "five.json", *TINY, "-o", "five")
+    assert weights("run") == weights("five")
 
 
 def test_crowds_and_empty_images_train():
@@ -163,7 +198,23 @@ def test_crowds_and_empty_images_train():
         coco["annotations"][0]["iscrowd"] = 1
 
     edit_labels("sparse.json", thin_out)
-    assert "not finite" not in aptdet("train", "sparse.json", *TINY, "-o", "run").stderr
+    said = aptdet("train", "sparse.json", *TINY, "-o", "run").stderr
+    assert "not finite" not in said and "5 of the 6 images have no boxes" in said
+    assert open_run(Path("run")).origin["most boxes"] == 2
+    edit_labels("crowds.json", lambda coco: [box.update(iscrowd=1) for box in coco["annotations"]])
+    assert "all 12 boxes have iscrowd 1" in aptdet("train", "crowds.json", "-o", "x", status=1).stderr
+
+
+def test_a_layer_that_the_backbone_lacks_is_refused_before_a_run_is_made():
+    done = aptdet("train", "labels.json", *TINY, "--set", "model.options.layers=[20]", "-o", "run", status=1)
+    assert "has no layers [20]" in done.stderr and not Path("run").exists()
+
+
+def test_empty_mask_columns_are_not_masks():
+    real = read_boxes(Path("labels.json"))
+    write_boxes(replace(real, masks=Masks(Ragged.of([b""] * len(real)), real.masks.grids)), Path("empty.h5"))
+    assert read_labels(Path("empty.h5"), None, False).masks is None
+    assert read_labels(Path("labels.json"), None, False).masks is not None
 
 
 def test_a_damaged_run_is_refused():
@@ -187,17 +238,17 @@ def test_the_probe_tells_colours_apart():
 
 def test_only_pseudo_labels_keep_their_scores():
     real = read_boxes(Path("labels.json"))
-    for command, kept in [("predict", False), ("relabel", True)]:
-        scored = replace(real, scores=real.xywh[:, 0] / 1000, origin={"command": command})
+    for origin, kept in [({}, False), (PSEUDO_LABELS, True)]:
+        scored = replace(real, scores=real.xywh[:, 0] / 1000, origin=origin)
         write_boxes(scored, Path("scored.json"))
         assert (read_labels(Path("scored.json"), None, False).scores is not None) == kept
 
 
 def test_validation_labels_are_checked_before_training():
     real = read_boxes(Path("labels.json"))
-    shouted = replace(real.classes, names=tuple(name.upper() for name in real.classes.names))
-    write_boxes(replace(real, classes=shouted), Path("val.json"))
+    renamed = replace(real.classes, names=tuple(f"not {name}" for name in real.classes.names))
+    write_boxes(replace(real, classes=renamed), Path("val.json"))
     train = ("train", "labels.json", *TINY, "--steps", 1, "-o", "run", "--val")
     assert "val.json: has no class" in aptdet(*train, "val.json", status=1).stderr
     assert not Path("run").exists()
-    assert "6 of its images are trained on too" in aptdet(*train, "labels.json").stderr
+    assert "holds every labelled training photo" in aptdet(*train, "labels.json", status=1).stderr

@@ -46,11 +46,12 @@ def before_step(monkeypatch, number, action):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT])
 def test_a_signal_saves_and_fails_and_the_resumed_run_ends_the_same(monkeypatch, number):
-    aptdet(*TRAIN, "--val", "labels.json", "-o", "unbroken")
+    val = ("--val", write_shapes(Path("val"), 1, seed=1), "--keep-best")
+    aptdet(*TRAIN, *val, "-o", "unbroken")
     before_step(monkeypatch, 2, lambda: signal.raise_signal(number))
-    assert "stopped at step 2" in aptdet(*TRAIN, "--val", "labels.json", "-o", "run", status=1).stderr
+    assert "stopped at step 2" in aptdet(*TRAIN, *val, "-o", "run", status=1).stderr
     assert "not finished" in aptdet("relabel", "run", "images", status=1).stderr
-    assert "resuming at step 2" in aptdet(*TRAIN, "--val", "labels.json", "-o", "run").stderr
+    assert "resuming at step 2" in aptdet(*TRAIN, *val, "-o", "run").stderr
     torch.testing.assert_close(weights("run"), weights("unbroken"), rtol=0, atol=0)
     assert open_run(Path("run")).metrics() == open_run(Path("unbroken")).metrics()
 

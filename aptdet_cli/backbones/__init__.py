@@ -11,7 +11,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from aptdet_cli.backbones import swin_nano  # noqa: F401 (adds its name to timm)
-from aptdet_cli.backbones.checkpoints import exported_description, load_checkpoint
+from aptdet_cli.backbones.checkpoints import exported_description, load_backbone_weights
 from aptdet_cli.errors import UserError
 
 # Whole tags only: "fcmae_ft_in1k" began without labels, and was then fine-tuned on them.
@@ -72,7 +72,7 @@ def load_backbone(name: str, weights: str) -> Backbone:
         net = _build(name)
     else:  # timm's default for a bare ViT name is 0.5, but SwAV, DINO and MoBY all use ImageNet's statistics
         net = _build(name, mean=IMAGENET_DEFAULT_MEAN, std=IMAGENET_DEFAULT_STD)
-    load_checkpoint(net, name, file)
+    load_backbone_weights(net, name, file)
     return Backbone(name, net, "from a file")
 
 

@@ -43,7 +43,7 @@ STAND_INS: list[Any] = [
 ]
 
 
-def load_checkpoint(net: nn.Module, name: str, file: Path) -> None:
+def load_backbone_weights(net: nn.Module, name: str, file: Path) -> None:
     """Fill every weight of the timm network from the file, or refuse."""
     weights = _with_timm_names(_backbone_part(_read(file)), net)
     wanted = net.state_dict()

@@ -8,8 +8,10 @@ from aptdet_cli.commands import options
 @click.command()
 @click.argument("files", nargs=-1, type=options.PATH, metavar="[FILE]...")
 @click.option("--check", is_flag=True, help="Read everything and test the checksums.")
+@click.option("--json", "as_json", is_flag=True, help="Print one line of JSON for each FILE.")
+@click.option("--field", metavar="KEY", help="Print only this key of the JSON, as in steps or images.")
 @options.quiet
-def info(files: tuple[Path, ...], check: bool) -> None:
+def info(files: tuple[Path, ...], check: bool, as_json: bool, field: str | None) -> None:
     """Say what a file or run holds, and check it.
 
     FILE is feature maps, proposals or boxes, in a file or a pipe, or the folder of a run. The summary
@@ -23,21 +25,29 @@ def info(files: tuple[Path, ...], check: bool) -> None:
     Examples:
       aptdet info stage0.h5 stage1
       aptdet info --check --quiet proposals/*.h5
+      aptdet info --json stage1 | jq .steps
     """
+    import json
     import logging
 
     from aptdet_cli.errors import UserError
-    from aptdet_cli.formats.summaries import summarise
+    from aptdet_cli.formats.summaries import as_lines, summarise
 
     log, failed = logging.getLogger(__name__), False
     for source in files or [Path("-")]:
         try:
-            lines = summarise(source, check) + [("check", "passed")] * check
+            facts = summarise(source, check)
+            if field and field not in facts:
+                raise UserError(f"{source}: has no field {field}; choose from {', '.join(facts)}")
         except (UserError, OSError) as error:
             log.error("%s", error)
             failed = True
             continue
-        if log.isEnabledFor(logging.INFO) or not check:
+        if field or as_json:
+            value = facts[field] if field else facts
+            click.echo(value if isinstance(value, str) and not as_json else json.dumps(value))
+        elif log.isEnabledFor(logging.INFO) or not check:
+            lines = as_lines(facts) + [("check", "passed")] * check
             width = max(len(label) for label, _ in lines)
             click.echo("standard input" if str(source) == "-" else click.format_filename(source))
             for label, text in lines:

@@ -1,4 +1,5 @@
-from pathlib import Path
+from importlib.util import find_spec
+from typing import Any
 
 import click
 
@@ -22,48 +23,46 @@ from aptdet_cli.commands import options
 @click.option("--steps", type=click.IntRange(1), metavar="N", help="Train for N steps.")
 @click.option("--class-agnostic", is_flag=True, help="Treat all boxes as one class.")
 @click.option(
-    "--val", type=options.PATH, metavar="BOXES", help="Report AP on these, and keep the best weights."
+    "--val", type=options.PATH, metavar="BOXES", help="Report AP on these, and never train on them."
 )
 @click.option("--val-images", type=options.PATH, metavar="DIR", help="As --images, for --val.")
+@click.option(
+    "--keep-best", is_flag=True, help="Keep the weights of the best AP on --val, not the final ones."
+)
 @options.overrides
 @click.option("--move-outdated", is_flag=True, help="If RUN holds a different run, rename that to RUN.oldN.")
 @click.option("--save-every", type=click.FloatRange(0), default=180, metavar="SECONDS", help="Between saves.")
+@click.option(
+    "--log-to",
+    "trackers",
+    type=click.Choice(["wandb", "mlflow"]),
+    multiple=True,
+    envvar="APTDET_LOG_TO",
+    help="Send the metrics and the recipe there too. APTDET_LOG_TO does the same.",
+)
 @options.cache
 @options.images
 @options.device
 @options.seed
 @options.quiet
-def train(
-    boxes: Path | None,
-    output: Path,
-    recipe: str | None,
-    detector: str | None,
-    backbone: str | None,
-    weights: str | None,
-    init: Path | None,
-    model_of: str | None,
-    epochs: float | None,
-    steps: int | None,
-    class_agnostic: bool,
-    val: Path | None,
-    val_images: Path | None,
-    overrides: tuple[str, ...],
-    move_outdated: bool,
-    save_every: float,
-    cache: Path | None,
-    images_dir: Path | None,
-    device: str | None,
-    seed: int,
-) -> None:
+def train(**arguments: Any) -> None:
     """Train a detector on BOXES, which may be pseudo-labels or real ones.
 
-    With --init, all weights come from that run, but for the class layers if the classes differ.
+    With --init, all weights come from that run, but for the class layers if the classes differ. A
+    built-in recipe's [model] then gives way to the run's, and a different one of your own is refused.
 
-    A run is identified by its labels, recipe, seed and starting weights. The same command resumes an
-    unfinished run, and does nothing to a finished one; a different run in RUN is refused. On SIGTERM,
-    SIGUSR1 or Ctrl-C, training saves and exits with status 1.
+    The photos of --val and their copies are left out of training. AP is reported eight times, and the
+    last is that of the weights kept. With --keep-best it is the highest, which is optimistic.
 
-    Under torchrun or srun, the processes share each step's batch with no further options.
+    A run is identified by its labels, images, recipe, seed and starting weights. The same command
+    resumes an unfinished run, and does nothing to a finished one; a different run in RUN is refused. On
+    SIGTERM, SIGUSR1 or Ctrl-C, training saves and exits with status 1.
+
+    Under torchrun or srun, the processes share each step's batch with no further options. A batch
+    smaller than their number is raised to it.
+
+    --log-to follows that tool's own variables, such as WANDB_MODE, WANDB_PROJECT, MLFLOW_TRACKING_URI
+    and MLFLOW_EXPERIMENT_NAME. A resumed run goes on under the same id.
 
     \b
     Examples:
@@ -72,39 +71,22 @@ def train(
       aptdet train stage0.h5 --detector fcos --set schedule.lr=3e-4 -o fcos1
       torchrun --nproc-per-node 8 -m aptdet_cli train stage0.h5 --recipe quick-large -o stage1
     """
-    if epochs and steps:
+    from aptdet_cli.errors import UserError
+    from aptdet_cli.training.launcher import world_size
+    from aptdet_cli.training.planning import Request, plan_run
+
+    request = Request(**arguments)
+    if request.epochs and request.steps:
         raise click.UsageError("give --epochs or --steps, not both")
-    if init and model_of:
+    if request.init and request.model_of:
         raise click.UsageError("give --init or --model-of, not both")
-    from aptdet_cli.data.labels import check_validation, read_labels
-    from aptdet_cli.formats.runs import open_finished_run
+    if request.keep_best and not request.val:
+        raise click.UsageError("--keep-best needs --val")
+    for name in request.trackers:
+        if not find_spec(name):
+            raise UserError(f"--log-to {name}: it is not installed; pip install 'aptdet[{name}]'")
+    plan = plan_run(request) if world_size() == 1 else None  # a mistake is reported before torch loads
 
-    start = open_finished_run(init) if init else None
-    labels = read_labels(boxes, images_dir, class_agnostic)
-    validation = None
-    if val:
-        validation = read_labels(val, val_images, class_agnostic)
-        check_validation(validation, labels, val)
-
-    from aptdet_cli.detectors.factory import recipe_of
-    from aptdet_cli.recipes import load_recipe
-    from aptdet_cli.training.distributed import join_ranks
     from aptdet_cli.training.job import train_run
-    from aptdet_cli.training.planning import choose_recipe, plan_run, shorthand_overrides
 
-    changes = [*overrides, *shorthand_overrides(backbone, weights, epochs, steps)]
-    like = recipe_of(start) if start else load_recipe(model_of) if model_of else None
-    chosen = choose_recipe(recipe, detector, like, changes, labels)
-    run = plan_run(output, chosen, labels, boxes, start, validation, seed)
-    with join_ranks(device) as ranks:
-        train_run(
-            run,
-            labels,
-            start,
-            validation,
-            ranks,
-            seed=seed,
-            cache=cache,
-            move_outdated=move_outdated,
-            save_seconds=save_every,
-        )
+    train_run(request, plan)

@@ -2,18 +2,31 @@
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import batched_nms, box_area, clip_boxes_to_image, remove_small_boxes
 
-from aptdet_cli.detectors.interface import Detections
+from aptdet_cli.detectors.interface import Batch, Detections
 
 NMS_CANDIDATES = 3000  # of the millions of box and class pairs that 2048 classes make
 
 
+def pad_rows(parts: list[Tensor]) -> Tensor:
+    """Each image's [n, ...] -> [B, most n, ...], padded with zeros, in as few launches whatever B is."""
+    counts, first = [len(part) for part in parts], parts[0]
+    rows = pad_sequence(list(torch.arange(sum(counts)).split(counts)), batch_first=True, padding_value=-1)
+    return torch.cat([*parts, first.new_zeros(1, *first.shape[1:])])[rows.to(first.device, non_blocking=True)]
+
+
+def image_scales(batch: Batch) -> Tensor:
+    """[B, 4] each image's width, height, width and height."""
+    return torch.tensor(batch.sizes).flip(1).repeat(1, 2).float().to(batch.pixels.device, non_blocking=True)
+
+
 def in_crowd(boxes: Tensor, crowds: Tensor) -> Tensor:
-    """[n] whether one crowd covers most of each box, which is when COCO does not count it as a mistake."""
-    starts = torch.maximum(boxes[:, None, :2], crowds[None, :, :2])
-    ends = torch.minimum(boxes[:, None, 2:], crowds[None, :, 2:])
-    return ((ends - starts).clamp(min=0).prod(2) >= box_area(boxes)[:, None] / 2).any(1)
+    """[..., n] whether one crowd covers most of each box, so that COCO does not count it as a mistake."""
+    starts = torch.maximum(boxes[..., None, :2], crowds[..., None, :, :2])
+    ends = torch.minimum(boxes[..., None, 2:], crowds[..., None, :, 2:])
+    return ((ends - starts).clamp(min=0).prod(-1) >= box_area(boxes)[..., None] / 2).any(-1)
 
 
 def has_mask(masks: Tensor | None, rows: Tensor) -> Tensor:

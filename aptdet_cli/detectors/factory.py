@@ -2,8 +2,6 @@
 
 import logging
 import pkgutil
-from dataclasses import asdict, replace
-from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -11,50 +9,40 @@ from torch import Tensor
 
 from aptdet_cli.backbones import load_backbone
 from aptdet_cli.boxes import Classes
-from aptdet_cli.detectors import DEFAULT_DETECTOR, DETECTORS
+from aptdet_cli.detectors import entry_of, options_of
 from aptdet_cli.detectors.interface import Detector
 from aptdet_cli.errors import UserError
 from aptdet_cli.formats.runs import MODEL, Run
-from aptdet_cli.recipes import recipe_names
-from aptdet_cli.recipes.checking import fill
-from aptdet_cli.recipes.schema import Model, Recipe
+from aptdet_cli.recipes import recipe_of
+from aptdet_cli.recipes.schema import Model
 
 log = logging.getLogger(__name__)
 
 
-def detector_class(name: str) -> type[Detector]:
-    if name not in DETECTORS:
-        raise UserError(f"{name}: no such detector; choose from {', '.join(DETECTORS)}")
-    return pkgutil.resolve_name(f"aptdet_cli.detectors.{DETECTORS[name]}")
-
-
-def default_recipe(detector: str, real_labels: bool) -> str:
-    detector_class(detector)
-    name = "quick" if detector == DEFAULT_DETECTOR else f"quick-{detector}"
-    return f"{name}-finetune" if real_labels and f"{name}-finetune" in recipe_names() else name
-
-
-def recipe_of(run: Run) -> Recipe:
-    return fill(Recipe, run.recipe, str(run.folder))
-
-
-def with_all_options(model: Model) -> Model:
-    """The same model, with the detector's defaults spelled out."""
-    return replace(model, options=asdict(_options_of(model)))
-
-
-def _options_of(model: Model) -> Any:
-    return fill(detector_class(model.detector).Options, model.options, model.detector, "model.options.")
-
-
 def build_detector(model: Model, num_classes: int) -> Detector:
-    kind = detector_class(model.detector)
-    return kind(load_backbone(model.backbone, model.weights), num_classes, _options_of(model))
+    """A new detector, of which only the backbone may be trained."""
+    backbone, options = load_backbone(model.backbone, model.weights), options_of(model)
+    depth, layers = len(backbone.strides), list(getattr(options, "layers", ()))
+    if not all(-depth <= layer < depth for layer in layers):
+        raise UserError(
+            f"model.options.layers: {backbone.name} has no layers {layers}; "
+            f"give some from 0 to {depth - 1}, or from -1 for the last"
+        )
+    return _class_of(model)(backbone, num_classes, options)
+
+
+def _rebuild(run: Run, num_classes: int) -> Detector:
+    model = recipe_of(run).model
+    return _class_of(model)(load_backbone(model.backbone, "none"), num_classes, options_of(model))
+
+
+def _class_of(model: Model) -> type[Detector]:
+    return pkgutil.resolve_name(f"aptdet_cli.detectors.{entry_of(model.detector).place}")
 
 
 def load_detector(run: Run) -> Detector:
     """The run's trained detector. Nothing is downloaded."""
-    detector = build_detector(replace(recipe_of(run).model, weights="none"), len(run.classes))
+    detector = _rebuild(run, len(run.classes))
     detector.load_state_dict(load_file(run.folder / MODEL))
     return detector.eval()
 
@@ -64,7 +52,7 @@ def start_from(run: Run, classes: Classes) -> Detector:
     if classes == run.classes:
         log.info("every layer starts from %s", run.folder)
         return load_detector(run)
-    detector = build_detector(replace(recipe_of(run).model, weights="none"), len(classes))
+    detector = _rebuild(run, len(classes))
     layers = detector.class_layers()
     fresh = {name: value for name, value in detector.state_dict().items() if is_within(name, layers)}
     detector.load_state_dict(load_file(run.folder / MODEL) | fresh)

@@ -4,8 +4,6 @@ torchvision's own model resizes, has a score floor, knows no crowds and divides 
 from one batch, so the steps around the head are here.
 """
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -17,7 +15,7 @@ from aptdet_cli.backbones import Backbone
 from aptdet_cli.detectors.box_ops import best_detections, in_crowd
 from aptdet_cli.detectors.fpn import Pyramid
 from aptdet_cli.detectors.interface import Batch, Detections, Detector
-from aptdet_cli.detectors.option_checks import check_group_width, check_positive
+from aptdet_cli.detectors.options import FcosOptions
 
 STRIDES = [8, 16, 32, 64, 128]
 CENTRE_RADIUS = 1.5  # in strides: only cells this near to a box's centre learn it
@@ -26,16 +24,7 @@ NMS_IOU = 0.6
 
 
 class Fcos(Detector):
-    @dataclass(frozen=True)
-    class Options:
-        width: int = 256  # of the pyramid and the head
-        convs: int = 4  # in each of the head's two towers
-
-        def __post_init__(self) -> None:
-            check_positive(self, "convs")
-            check_group_width(self.width)
-
-    def __init__(self, backbone: Backbone, num_classes: int, options: Options) -> None:
+    def __init__(self, backbone: Backbone, num_classes: int, options: FcosOptions) -> None:
         super().__init__(backbone, num_classes, options)
         width = options.width
         self.pyramid = Pyramid(backbone, STRIDES[:3], width, LastLevelP6P7(width, width))
@@ -48,8 +37,8 @@ class Fcos(Detector):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         cells, *outputs = self._predict(batch.pixels)
-        class_loss = box_loss = centre_loss = cells.new_zeros(())
-        for target, logits, boxes, centre_logits in zip(batch.targets, *outputs, strict=True):
+        class_loss = box_loss = centerness_loss = cells.new_zeros(())
+        for target, logits, boxes, centerness_logits in zip(batch.targets, *outputs, strict=True):
             chosen, rows = assign_cells(cells, target.boxes)
             truth = target.boxes[rows]
             wanted = torch.zeros_like(logits)
@@ -58,22 +47,22 @@ class Fcos(Detector):
             counted[chosen] = True
             class_loss = class_loss + (sigmoid_focal_loss(logits, wanted).sum(1) * counted).sum()
             box_loss = box_loss + generalized_box_iou_loss(boxes[chosen], truth, reduction="sum")
-            centre_loss = centre_loss + F.binary_cross_entropy_with_logits(
-                centre_logits[chosen], _centredness(cells[chosen], truth), reduction="sum"
+            centerness_loss = centerness_loss + F.binary_cross_entropy_with_logits(
+                centerness_logits[chosen], _centerness(cells[chosen], truth), reduction="sum"
             )
         count = CELLS_PER_BOX * batch.box_count
-        return {"class": class_loss / count, "box": box_loss / count, "centredness": centre_loss / count}
+        return {"class": class_loss / count, "box": box_loss / count, "centerness": centerness_loss / count}
 
     def detect(self, batch: Batch, limit: int, across_classes: bool) -> list[Detections]:
         _, *outputs = self._predict(batch.pixels)
         found = []
-        for size, logits, boxes, centre_logits in zip(batch.sizes, *outputs, strict=True):
-            scores = (logits.sigmoid() * centre_logits.sigmoid()[:, None]).sqrt()
+        for size, logits, boxes, centerness_logits in zip(batch.sizes, *outputs, strict=True):
+            scores = (logits.sigmoid() * centerness_logits.sigmoid()[:, None]).sqrt()
             found.append(best_detections(boxes, scores, size, limit, across_classes, NMS_IOU)[0])
         return found
 
     def _predict(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Cells [n, 4], class logits [B, n, classes], boxes [B, n, 4] and centredness logits [B, n]."""
+        """Cells [n, 4], class logits [B, n, classes], boxes [B, n, 4] and centerness logits [B, n]."""
         maps = list(self.pyramid(self.backbone, pixels).values())
         cells = torch.cat([_cells(level, stride) for level, stride in zip(maps, STRIDES, strict=True)])
         outputs = {name: values.float() for name, values in self.head(maps).items()}
@@ -110,6 +99,6 @@ def _distances(cells: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     return centres - boxes[..., :2], boxes[..., 2:] - centres
 
 
-def _centredness(cells: Tensor, boxes: Tensor) -> Tensor:
+def _centerness(cells: Tensor, boxes: Tensor) -> Tensor:
     before, after = _distances(cells, boxes)
     return (torch.minimum(before, after) / torch.maximum(before, after)).prod(1).sqrt()

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -45,7 +45,6 @@ class Detections:
 class Detector(nn.Module, ABC):
     """Built as `Detector(backbone, num_classes, options)`, with all but the backbone untrained."""
 
-    Options: ClassVar[type]  # a dataclass of the recipe's [model.options], with their defaults
     pad_multiple: int = 32  # a batch's H and W are multiples of this
     learns_masks: bool = False
 
@@ -75,4 +74,5 @@ class Detector(nn.Module, ABC):
         return None
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """What a training step calls, through DistributedDataParallel if there are several ranks."""
         return self.losses(batch)

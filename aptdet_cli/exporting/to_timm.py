@@ -7,7 +7,7 @@ from safetensors.torch import save
 
 from aptdet_cli.backbones.checkpoints import DESCRIPTION_KEY
 from aptdet_cli.detectors.factory import load_detector, weights_of
-from aptdet_cli.formats.runs import Run, write_file
+from aptdet_cli.formats.runs import Run, write_atomically
 
 
 def export(run: Run, output: Path) -> None:
@@ -17,4 +17,4 @@ def export(run: Run, output: Path) -> None:
         "mean": backbone.mean.flatten().tolist(),
         "std": backbone.std.flatten().tolist(),
     }
-    write_file(output, save(weights_of(backbone.net), {DESCRIPTION_KEY: json.dumps(description)}))
+    write_atomically(output, save(weights_of(backbone.net), {DESCRIPTION_KEY: json.dumps(description)}))

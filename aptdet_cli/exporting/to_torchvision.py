@@ -13,7 +13,7 @@ from aptdet_cli.backbones.swin_nano import default_cfgs as our_own_backbones
 from aptdet_cli.detectors.factory import load_detector, weights_of
 from aptdet_cli.errors import UserError
 from aptdet_cli.exporting import describe
-from aptdet_cli.formats.runs import Run, write_file
+from aptdet_cli.formats.runs import Run, write_atomically
 
 PREFIXES = {
     "backbone.net.": "backbone.body.",
@@ -98,7 +98,7 @@ def export(run: Run, output: Path) -> None:
     weights.aptdet = describe(run, detector.pad_multiple) | {"constructor": constructor}
     content = io.BytesIO()
     torch.save(weights, content)
-    write_file(output, content.getvalue())
+    write_atomically(output, content.getvalue())
     print(constructor + LOADING.format(path=str(output)), end="")
 
 

@@ -21,6 +21,9 @@ VIT_NAMES = {
     r"^reg_token": "embeddings.register_tokens",
     r"^pos_embed": "embeddings.position_embeddings",
 }
+# Some versions of transformers, such as 5.17, name the attention's layers thus.
+LONGER_NAMES = {f"{name[0]}_proj": f"attention.{name}" for name in ("query", "key", "value")}
+LONGER_NAMES["o_proj"] = "output.dense"
 NEUTRAL_IF_ABSENT = ("mask_token", "register_tokens", "lambda1")  # unused, empty, and ones
 
 
@@ -72,4 +75,6 @@ def vit_weights(backbone: Backbone, twin: nn.Module) -> Weights:
             weights |= {key.replace("attn.qkv", f"attention.{role}_proj"): part for role, part in parts}
         else:
             weights[key] = value
+    if any(".attention.query." in key for key in twin.state_dict()):
+        return {re.sub(r"\b[qkvo]_proj", lambda m: LONGER_NAMES[m[0]], key): weights[key] for key in weights}
     return weights

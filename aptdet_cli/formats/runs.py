@@ -9,15 +9,16 @@ import logging
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import tomli_w
+import tomlkit
 
 from aptdet_cli.boxes import Classes
 from aptdet_cli.errors import UserError
 from aptdet_cli.files.output import atomic_path
+from aptdet_cli.formats.run_migration import migrate_recipe
 
 KIND, VERSION = "aptdet run", 1
 CARD, RECIPE, METRICS, LOCK = "run.json", "recipe.toml", "metrics.jsonl", "lock"
@@ -34,6 +35,7 @@ class Run:
     identity: dict[str, str]  # a digest of each thing that decides the weights
     origin: dict[str, Any]
     digest: str | None = None  # SHA-256 of the finished model
+    migrated_keys: frozenset[str] = frozenset()  # of the recipe: those that the run's release lacked
 
     @property
     def finished(self) -> bool:
@@ -58,9 +60,13 @@ def open_run(folder: Path) -> Run:
             )
         listed = card["classes"]
         classes = Classes(tuple(listed["ids"]), tuple(listed["names"]), listed["clustering"])
-        recipe = tomllib.loads((folder / RECIPE).read_text(encoding="utf-8"))
-        return Run(folder, recipe, classes, card["identity"], card["origin"], card["digest"])
-    except (ValueError, KeyError, TypeError) as error:
+        stored = tomllib.loads((folder / RECIPE).read_text(encoding="utf-8"))
+        recipe, identity = migrate_recipe(stored), card["identity"]
+        if identity["recipe"] == digest_of(stored):  # or `check_run` finds that it was changed
+            identity["recipe"] = digest_of(recipe)
+        migrated_keys = frozenset(dotted(recipe).keys() - dotted(stored).keys())
+        return Run(folder, recipe, classes, identity, card["origin"], card["digest"], migrated_keys)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{folder}: {CARD} or {RECIPE} is damaged; restore it, or train again") from error
 
 
@@ -88,6 +94,36 @@ def check_run(run: Run) -> None:
             raise UserError(f"{run.folder / RESUME}: cut or damaged; delete it to start afresh") from error
 
 
+def stored_or_new(wanted: Run, stated_keys: set[str]) -> Run:
+    """The run in `wanted`'s folder if that is the same run, and otherwise `wanted`.
+
+    An older run is the same if it agrees in all that its release knew, and in the keys that the user states.
+    """
+    if not (wanted.folder / CARD).exists():
+        return wanted
+    stored = open_run(wanted.folder)
+    ours, theirs = dotted(wanted.recipe), dotted(stored.recipe)
+    changed = {key for key in ours if ours[key] != theirs.get(key)} - {"about"}
+    if changed <= stored.migrated_keys - stated_keys and _differences(stored, wanted) in ([], ["recipe"]):
+        return replace(wanted, recipe=stored.recipe, identity=stored.identity)
+    return wanted
+
+
+def _differences(stored: Run, wanted: Run) -> list[str]:
+    return [name for name, digest in stored.identity.items() if digest != wanted.identity.get(name)]
+
+
+def dotted(tables: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A recipe's values by names such as "schedule.lr" and "model.options.width", with lists for tuples."""
+    values = {}
+    for key, value in tables.items():
+        if isinstance(value, dict) and prefix in ("", "model."):
+            values |= dotted(value, f"{prefix}{key}.")
+        else:
+            values[prefix + key] = list(value) if isinstance(value, tuple) else value
+    return values
+
+
 def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
@@ -97,20 +133,31 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_file(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     with atomic_path(path) as partial:
         partial.write_bytes(content)
+
+
+write_file = write_atomically
 
 
 def write_card(run: Run) -> None:
     card = {"kind": KIND, "version": VERSION, "identity": run.identity, "digest": run.digest}
     card |= {"origin": run.origin, "classes": asdict(run.classes)}
-    write_file(run.folder / RECIPE, tomli_w.dumps(run.recipe).encode())
-    write_file(run.folder / CARD, json.dumps(card, indent=1).encode())
+    write_atomically(run.folder / RECIPE, tomlkit.dumps(run.recipe).encode())
+    write_atomically(run.folder / CARD, json.dumps(card, indent=1).encode())
+
+
+def write_model(run: Run, model: bytes) -> None:
+    """Finish the run. The rest of its card stays as its own release wrote it."""
+    card = json.loads((run.folder / CARD).read_bytes()) | {"digest": hashlib.sha256(model).hexdigest()}
+    write_atomically(run.folder / CARD, json.dumps(card, indent=1).encode())
+    write_atomically(run.folder / MODEL, model)
+    (run.folder / RESUME).unlink(missing_ok=True)
 
 
 def write_metrics(run: Run, records: list[dict[str, Any]]) -> None:
-    write_file(run.folder / METRICS, "".join(json.dumps(record) + "\n" for record in records).encode())
+    write_atomically(run.folder / METRICS, "".join(json.dumps(record) + "\n" for record in records).encode())
 
 
 @contextmanager
@@ -121,13 +168,11 @@ def claim_run(run: Run, move_outdated: bool) -> Iterator[None]:
     if not ours and folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{folder}: it holds something that is not a run; choose another -o")
     with _locked(folder):
-        there = open_run(folder).identity if (folder / CARD).exists() else None
-        if there is None:
+        if not (folder / CARD).exists():
             write_card(run)
-        if there in (None, run.identity):
+        if not (changed := " and ".join(_differences(open_run(folder), run))):
             yield
             return
-        changed = " and ".join(name for name in run.identity if there.get(name) != run.identity[name])
         if not move_outdated:
             keep = f", or go on with --recipe {folder / RECIPE}" if changed == "recipe" else ""
             raise UserError(

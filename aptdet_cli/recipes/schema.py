@@ -1,61 +1,94 @@
-"""Every value that a recipe can set, with its default and its meaning."""
+"""Every value that a recipe can set. A new key needs a line in formats/run_migration.py."""
+# ruff: noqa: RUF009 (`key` makes a dataclass field)
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
 
+from pydantic import Field, NonNegativeFloat, model_validator
 
-@dataclass(frozen=True)
-class Model:
-    detector: str = "lite"
-    backbone: str = "vit_small_patch14_reg4_dinov2.lvd142m"  # a timm name
-    weights: str = "hub"  # "hub" for the name's own weights, "none" for scratch, or a file
-    options: dict[str, Any] = field(default_factory=dict)  # the detector's own; see its Options
+from aptdet_cli.recipes.settings import Settings, key
 
-
-@dataclass(frozen=True)
-class Input:
-    short_side: int = 448  # images are resized to this,
-    long_side: int = 784  # or less where the long side would pass this
-    max_boxes: int = 0  # of labels that have scores, each image's best so many are learnt; 0 for all
-    score_power: float = 0.0  # a label weighs (its score / the image's best) to this power (`lite` only)
-    stored_images: int = 0  # up to so many images, a frozen backbone runs once on each, if the detector can
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
-class Augment:
-    scale: tuple[float, float] = (1.0, 1.0)  # range of a random zoom on top of [input]
-    crop: int = 0  # side of the square training sample; 0 keeps the whole image
-    flip: float = 0.5  # the rest are probabilities
-    mosaic: float = 0.0
-    copy_paste: float = 0.0
-    colour: float = 0.0
+class Model(Settings):
+    detector: str = key("lite", "one that `aptdet recipes` lists")
+    backbone: str = key("vit_small_patch14_reg4_dinov2.lvd142m", "a timm name")
+    weights: str = key("hub", 'the backbone\'s: "hub" for the name\'s own, "none" for scratch, or a file')
+    options: dict[str, Any] = key({}, "the detector's own")
 
 
 @dataclass(frozen=True)
-class Schedule:
-    batch: int = 16  # images per step, over all devices
-    device_batch: int = 2  # images that one device holds at once; gradients accumulate up to `batch`
-    epochs: float = 0.0
-    min_steps: int = 0  # bounds on the steps that `epochs` gives; 0 for none
-    max_steps: int = 0
-    steps: int = 0  # if not 0, used in place of the three values above
-    optimizer: Literal["adamw", "sgd"] = "adamw"
-    lr: float = 1e-4
-    freeze_backbone: bool = False
-    backbone_lr_factor: float = 1.0
-    class_lr_factor: float = 1.0
-    weight_decay: float = 1e-4
-    clip: float = 0.0  # largest gradient norm; 0 for none
-    warmup_steps: int = 0
-    decay: Literal["cosine", "steps"] = "steps"
-    drops: tuple[float, ...] = ()  # with "steps": the shares of the run after which the rate drops
-    drop_factor: float = 0.1
+class InputSettings(Settings):
+    short_side: int = key(448, "pixels; images are resized to this", ge=16)
+    long_side: int = key(784, "pixels; they are made smaller where the long side would pass this")
+    max_boxes: int = key(0, "of labels with scores, each image's best so many are learnt; 0 for all", ge=0)
+    score_power: float = key(0.0, "lite weighs a label by (its score / the image's best) to this power", ge=0)
+    stored_images: int = key(0, "up to so many images, a frozen backbone runs only once on each", ge=0)
+    tone: Literal["auto", "high-byte"] = key(
+        "auto", 'how deep pixels become 8 bits: "auto" finds their range, "high-byte" keeps the top 8 of 16'
+    )
+
+    @model_validator(mode="after")
+    def _sides_in_order(self) -> Self:
+        if self.short_side > self.long_side:
+            raise ValueError("input.short_side is over input.long_side; lower the one or raise the other")
+        return self
+
+
+Input = InputSettings
 
 
 @dataclass(frozen=True)
-class Recipe:
-    about: str = ""
+class Augment(Settings):
+    scale: tuple[float, float] = key((1.0, 1.0), "range of a random zoom on top of [input]")
+    crop: int = key(0, "side of the square training sample; 0 keeps the whole image", ge=0)
+    flip: Share = key(0.5, "probability of a left-right flip")
+    mosaic: Share = key(0.0, "probability of joining four images")
+    copy_paste: Share = key(0.0, "probability of pasting in another image's objects")
+    colour: Share = key(0.0, "probability of colour jitter")
+
+    @model_validator(mode="after")
+    def _scale_in_order(self) -> Self:
+        if not 0 < self.scale[0] <= self.scale[1]:
+            raise ValueError(f"augment.scale cannot be {list(self.scale)}; give [low, high], over 0")
+        return self
+
+
+@dataclass(frozen=True)
+class Schedule(Settings):
+    batch: int = key(16, "images a step, over all devices", ge=1)
+    device_batch: int = key(2, "images that a device holds at once; gradients accumulate up to batch", ge=1)
+    epochs: float = key(0.0, "passes over the images", ge=0)
+    min_steps: int = key(0, "fewest steps, whatever epochs gives", ge=0)
+    max_steps: int = key(0, "most steps, whatever epochs gives; 0 for no limit", ge=0)
+    steps: int = key(0, "if not 0, used in place of the three values above", ge=0)
+    optimizer: Literal["adamw", "sgd"] = key("adamw", '"adamw", or "sgd" with momentum 0.9')
+    lr: float = key(1e-4, "peak learning rate", ge=0)
+    freeze_backbone: bool = key(False, "keep the backbone's weights as they start")
+    backbone_lr_factor: float = key(1.0, "multiplies lr in the backbone", ge=0)
+    class_lr_factor: float = key(1.0, "multiplies lr in the class layers", ge=0)
+    lr_factors: dict[str, NonNegativeFloat] = key({}, "multiply lr in the modules of these names")
+    weight_decay: float = key(1e-4, "of matrices and kernels; biases, norms and tokens have none", ge=0)
+    clip: float = key(0.0, "largest gradient norm; 0 for none", ge=0)
+    clip_each: bool = key(False, "clip each tensor's gradient on its own, as detectron2 does")
+    warmup_steps: int = key(0, "of linear warm-up, up to a third of the run", ge=0)
+    decay: Literal["cosine", "steps"] = key("steps", 'of lr: "cosine" to 0, or "steps" at the drops')
+    drops: tuple[Share, ...] = key((), "shares of the run after which lr drops")
+    drop_factor: float = key(0.1, "multiplies lr at each drop", ge=0)
+
+    @model_validator(mode="after")
+    def _drops_need_steps(self) -> Self:
+        if self.drops and self.decay == "cosine":
+            raise ValueError('cosine decay has no schedule.drops; empty them, or set schedule.decay="steps"')
+        return self
+
+
+@dataclass(frozen=True)
+class Recipe(Settings):
+    about: str = key("", "a description")
     model: Model = Model()
-    input: Input = Input()
+    input: InputSettings = InputSettings()
     augment: Augment = Augment()
     schedule: Schedule = Schedule()

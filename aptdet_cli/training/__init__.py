@@ -1,1 +1,1 @@
-"""The one training loop, its data, and running a trained detector."""
+"""The one training loop, and what a job needs around it."""

@@ -1,8 +1,7 @@
 """Where a run has got to, and saving that so that it resumes exactly."""
 
-import hashlib
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from aptdet_cli.detectors.factory import weights_of
-from aptdet_cli.formats.runs import MODEL, RESUME, Run, write_card, write_file, write_metrics
+from aptdet_cli.formats.runs import RESUME, Run, write_atomically, write_metrics, write_model
 from aptdet_cli.training.stepping import Stepper
 
 
@@ -19,7 +18,7 @@ from aptdet_cli.training.stepping import Stepper
 class Position:
     step: int = 0  # steps done
     records: list[dict[str, Any]] = field(default_factory=list)  # the metrics log
-    best: dict[str, Tensor] = field(default_factory=dict)  # the weights with the best validation AP
+    best: dict[str, Tensor] = field(default_factory=dict)  # with --keep-best, the weights of the best AP
 
 
 def save_checkpoint(run: Run, stepper: Stepper, position: Position) -> None:
@@ -27,7 +26,7 @@ def save_checkpoint(run: Run, stepper: Stepper, position: Position) -> None:
     parts |= {str(number): moments for number, moments in stepper.optimizer.state_dict()["state"].items()}
     tensors = {f"{part}/{name}": value.contiguous() for part in parts for name, value in parts[part].items()}
     notes = {"step": position.step, "records": position.records, "scaler": stepper.scaler.state_dict()}
-    write_file(run.folder / RESUME, save(tensors, {"notes": json.dumps(notes)}))
+    write_atomically(run.folder / RESUME, save(tensors, {"notes": json.dumps(notes)}))
     write_metrics(run, position.records)
 
 
@@ -56,8 +55,5 @@ def load_checkpoint(run: Run, stepper: Stepper) -> Position:
 
 
 def save_finished(run: Run, stepper: Stepper, position: Position) -> None:
-    model = save(position.best or weights_of(stepper.detector))
     write_metrics(run, position.records)
-    write_card(replace(run, digest=hashlib.sha256(model).hexdigest()))
-    write_file(run.folder / MODEL, model)  # last, since it marks the run as finished
-    (run.folder / RESUME).unlink(missing_ok=True)
+    write_model(run, save(position.best or weights_of(stepper.detector)))

@@ -1,23 +1,30 @@
-"""The metrics log of a run, mirrored to TensorBoard when that is installed."""
+"""The metrics log of a run."""
 
+from contextlib import ExitStack
 from importlib.util import find_spec
 from statistics import fmean
 
+from aptdet_cli.errors import UserError
 from aptdet_cli.formats.runs import Run, write_metrics
 from aptdet_cli.training.checkpoints import Position
+from aptdet_cli.training.trackers import TRACKERS, Track
 
 MOST_LOSS_RECORDS = 200
 
 
-class Journal:
+class Journal(ExitStack):
     def __init__(self, run: Run, position: Position, steps: int, writes: bool) -> None:
+        super().__init__()
         self.run, self.position, self.steps, self.writes = run, position, steps, writes
         self.window: list[dict[str, float]] = []
-        self.board = None
-        if writes and find_spec("tensorboard"):
-            from torch.utils.tensorboard import SummaryWriter
+        self.trackers: list[Track] = []
 
-            self.board = SummaryWriter(run.folder / "tensorboard", purge_step=position.step + 1)
+    def copy_to(self, names: tuple[str, ...]) -> None:
+        for name in dict.fromkeys([*names, *["tensorboard"] * bool(find_spec("tensorboard"))]):
+            try:
+                self.trackers.append(self.enter_context(TRACKERS[name](self.run, self.position.step + 1)))
+            except Exception as error:  # logins, servers and stores fail in each library's own way
+                raise UserError(f"{name}: cannot log there ({' '.join(str(error).split())})") from error
 
     def add_losses(self, losses: dict[str, float], rate: float) -> None:
         """Every so many steps, record the mean since the last record."""
@@ -31,10 +38,6 @@ class Journal:
         self.position.records.append({"step": self.position.step, **values})
         if self.writes:
             write_metrics(self.run, self.position.records)
-        for name, value in values.items():
-            if self.board and not isinstance(value, str):
-                self.board.add_scalar(name, value, self.position.step)
-
-    def close(self) -> None:
-        if self.board:
-            self.board.close()
+        numbers = {name: value for name, value in values.items() if not isinstance(value, str)}
+        for track in self.trackers:
+            track(numbers, self.position.step)

@@ -18,7 +18,9 @@ from aptdet_cli.formats.runs import Run
 from aptdet_cli.progress import progress
 from aptdet_cli.training.checkpoints import Position, load_checkpoint, save_checkpoint, save_finished
 from aptdet_cli.training.journal import Journal
-from aptdet_cli.training.stepping import Stepper, count_steps, learning_rate
+from aptdet_cli.training.planning import Request
+from aptdet_cli.training.scheduler import count_steps, learning_rate
+from aptdet_cli.training.stepping import Stepper
 
 VALIDATIONS = 8
 MOST_BAD_STEPS_IN_A_ROW = 10
@@ -29,26 +31,30 @@ log = logging.getLogger(__name__)
 def run_loop(
     run: Run,
     stepper: Stepper,
-    samples: TrainDataset,
+    dataset: TrainDataset,
     validate: Callable[[], dict[str, float]] | None,
-    save_seconds: float,
+    request: Request,
 ) -> None:
     ranks, schedule = stepper.ranks, stepper.schedule
-    steps = count_steps(schedule, len(samples.photos))
+    steps = count_steps(schedule, len(dataset.labels.images))
     position = load_checkpoint(run, stepper)
+    if not request.keep_best:
+        position.best = {}
     if position.step:
         log.info("resuming at step %d of %d", position.step, steps)
     remaining = range(position.step, steps)
     numbers = (_sample_numbers(step, stepper) for step in remaining)
-    skips, seen_broken = Skips(len(samples.photos)), set[str]()
+    skips, seen_broken = Skips(len(dataset.labels.images)), set[str]()
     bad_steps: list[Load] = []
     saved_at = time.monotonic()
 
     with (
         _noting_stops() as stops,
-        closing(data_loader(samples, numbers, ranks.device, ranks.cores)) as loads,
-        closing(Journal(run, position, steps, ranks.first)) as journal,
+        closing(data_loader(dataset, numbers, ranks.device, ranks.cores)) as loads,
+        Journal(run, position, steps, ranks.first) as journal,
     ):
+        if ranks.first:
+            journal.copy_to(request.trackers)
         for step in progress(remaining, steps, "steps", done=position.step):
             load = next(loads)
             if isinstance(load, UserError):
@@ -58,7 +64,7 @@ def run_loop(
                 skips.add(name, load.broken[name])
                 journal.note(skipped=name)
 
-            torch.manual_seed(np.random.SeedSequence([samples.seed, step, ranks.rank]).generate_state(1)[0])
+            torch.manual_seed(np.random.SeedSequence([dataset.seed, step, ranks.rank]).generate_state(1)[0])
             rate = learning_rate(schedule, step, steps)
             losses = stepper.step(load.batches, rate)
             position.step = step + 1
@@ -70,9 +76,9 @@ def run_loop(
                 journal.add_losses(losses, rate)
 
             if validate and ranks.first and (steps - position.step) % math.ceil(steps / VALIDATIONS) == 0:
-                _keep_if_best(validate(), stepper, position, journal)
-            [stopping] = ranks.totals(len(stops))
-            if ranks.first and (stopping or time.monotonic() - saved_at > save_seconds):
+                _note_scores(validate(), stepper, position, journal, request.keep_best)
+            stopping = ranks.total(len(stops))
+            if ranks.first and (stopping or time.monotonic() - saved_at > request.save_every):
                 save_checkpoint(run, stepper, position)
                 saved_at = time.monotonic()
             if stopping:
@@ -82,6 +88,9 @@ def run_loop(
                 )
         if ranks.first:
             save_finished(run, stepper, position)
+            if position.best:
+                best = 100 * max(record.get("AP", 0) for record in position.records)
+                log.warning("kept the weights of AP %.1f, which is optimistic, as --val chose them", best)
     ranks.barrier()
 
 
@@ -105,8 +114,10 @@ def _report_bad_step(run: Run, bad_steps: list[Load], step: int, steps: int) -> 
     )
 
 
-def _keep_if_best(scores: dict[str, float], stepper: Stepper, position: Position, journal: Journal) -> None:
-    if all(scores["AP"] >= record.get("AP", 0) for record in position.records):
+def _note_scores(
+    scores: dict[str, float], stepper: Stepper, position: Position, journal: Journal, keep_best: bool
+) -> None:
+    if keep_best and all(scores["AP"] >= record.get("AP", 0) for record in position.records):
         position.best = weights_of(stepper.detector)
     journal.note(AP=scores["AP"], AP50=scores["AP50"])
     log.info("step %d: AP %.1f, AP50 %.1f", position.step, 100 * scores["AP"], 100 * scores["AP50"])

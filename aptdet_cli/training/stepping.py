@@ -1,9 +1,12 @@
-"""One optimiser step: accumulation, the sum over ranks, clipping, and the rate."""
+"""One optimiser step: accumulation, DDP's sum over ranks, and clipping. It waits for the device once."""
 
+import logging
 import math
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
 from aptdet_cli.amp import mixed_precision
 from aptdet_cli.data.dataset import to_device
@@ -12,18 +15,7 @@ from aptdet_cli.detectors.interface import Batch, Detector
 from aptdet_cli.recipes.schema import Schedule
 from aptdet_cli.training.distributed import Ranks
 
-
-def count_steps(schedule: Schedule, images: int) -> int:
-    steps = max(math.ceil(schedule.epochs * images / schedule.batch), schedule.min_steps)
-    return schedule.steps or min(steps, schedule.max_steps or steps)
-
-
-def learning_rate(schedule: Schedule, step: int, steps: int) -> float:
-    warmup = min(schedule.warmup_steps, steps // 3)  # a shortened run still reaches its rate
-    rate = schedule.lr * min(1, (step + 1) / (warmup + 1))
-    if schedule.decay == "cosine":
-        return rate * (1 + math.cos(math.pi * step / steps)) / 2
-    return rate * schedule.drop_factor ** sum(step >= round(share * steps) for share in schedule.drops)
+log = logging.getLogger(__name__)
 
 
 class Stepper:
@@ -34,26 +26,32 @@ class Stepper:
         self.optimizer = _build_optimizer(detector, schedule)
         float16 = ranks.device.type == "cuda" and mixed_precision(ranks.device).fast_dtype == torch.float16
         self.scaler = torch.amp.GradScaler("cuda", init_scale=256, enabled=float16)
-        # Every gradient is a view of one buffer, so one call sums them over ranks and one checks them.
+        # Every gradient is a view of one buffer, so one call clears, checks or scales them all.
         weights = [weight for weight in detector.parameters() if weight.requires_grad]
         sizes = [weight.numel() for weight in weights]
         self.gradient = torch.zeros(sum(sizes), device=ranks.device)
-        for weight, part in zip(weights, self.gradient.split(sizes), strict=True):
+        self.parts = list(self.gradient.split(sizes))
+        for weight, part in zip(weights, self.parts, strict=True):
             weight.grad = part.as_strided(weight.shape, weight.stride())
+        self.ddp = None
+        if ranks.world_size > 1:
+            # Mask heads and last layers may be unused. Looking for them also keeps DDP from regrouping
+            # its buckets after the first step, which would make a resumed run add in another order.
+            self.ddp = DistributedDataParallel(detector, broadcast_buffers=False, find_unused_parameters=True)
 
     def step(self, batches: list[Batch], rate: float) -> dict[str, float] | None:
         """Learn from this rank's batches. Returns the losses, or None, with no change, if not finite."""
         self.detector.train()
         self.detector.backbone.train(not self.schedule.freeze_backbone)
         statistics = [(buffer, buffer.clone()) for buffer in self.detector.buffers()]
-        losses = self._accumulate(batches)
-        self.ranks.all_reduce(self.gradient)
+        sums = self._accumulate(batches)
         self.scaler.unscale_(self.optimizer)
-        norm = float(self.gradient.norm())
-        finite = math.isfinite(norm + sum(losses.values()))
+        losses = self.ranks.all_reduce(torch.stack(list(sums.values())))
+        *values, norm = torch.cat([losses, self.gradient.norm()[None]]).tolist()
+        finite = math.isfinite(norm + sum(values))
         if finite:
             if 0 < self.schedule.clip < norm:
-                self.gradient.mul_(self.schedule.clip / norm)
+                self._clip(norm)
             for group in self.optimizer.param_groups:
                 group["lr"] = rate * group["factor"]
             self.scaler.step(self.optimizer)
@@ -61,34 +59,48 @@ class Stepper:
             for buffer, before in statistics:
                 buffer.copy_(before)
         self.scaler.update()
-        return losses if finite else None
+        return dict(zip(sums, values, strict=True)) if finite else None
 
-    def _accumulate(self, batches: list[Batch]) -> dict[str, float]:
+    def _accumulate(self, batches: list[Batch]) -> dict[str, Tensor]:
         self.gradient.zero_()
-        [boxes] = self.ranks.totals(sum(len(target.boxes) for batch in batches for target in batch.targets))
+        boxes = self.ranks.total(sum(len(target.boxes) for batch in batches for target in batch.targets))
         sums: dict[str, Tensor] = {}
         for batch in batches:
             share = len(batch.sizes) / self.schedule.batch
             batch.box_count = max(boxes, 1) * share
-            with mixed_precision(self.ranks.device):
-                losses = self.detector.losses(to_device(batch, self.ranks.device))
-            self.scaler.scale(share * torch.stack(list(losses.values())).sum()).backward()
+            with self.ddp.no_sync() if self.ddp and batch is not batches[-1] else nullcontext():
+                with mixed_precision(self.ranks.device):
+                    losses = (self.ddp or self.detector)(to_device(batch, self.ranks.device))
+                weight = share * self.ranks.world_size  # DDP takes the mean over ranks
+                self.scaler.scale(weight * torch.stack(list(losses.values())).sum()).backward()
             for name, loss in losses.items():
                 sums[name] = sums.get(name, 0) + share * loss.detach().float()
-        return dict(zip(sums, self.ranks.all_reduce(torch.stack(list(sums.values()))).tolist(), strict=True))
+        return sums
+
+    def _clip(self, norm: float) -> None:
+        if self.schedule.clip_each:
+            factors = (self.schedule.clip / torch.stack(torch._foreach_norm(self.parts))).clamp(max=1)
+            torch._foreach_mul_(self.parts, factors.unbind())
+        else:
+            self.gradient.mul_(self.schedule.clip / norm)
 
 
 def _build_optimizer(detector: Detector, schedule: Schedule) -> torch.optim.Optimizer:
     in_backbone = {id(weight) for weight in detector.backbone.parameters()}
-    class_layers = detector.class_layers()
+    class_layers, unused = detector.class_layers(), set(schedule.lr_factors)
     grouped: dict[tuple[float, float], list[Tensor]] = {}
     for name, weight in detector.named_parameters():
+        named = [module for module in schedule.lr_factors if f".{module}." in f".{name}."]
+        unused -= set(named)
         if weight.requires_grad:
             factor = schedule.backbone_lr_factor if id(weight) in in_backbone else 1.0
             factor *= schedule.class_lr_factor if is_within(name, class_layers) else 1.0
+            factor *= math.prod(schedule.lr_factors[module] for module in named)
             # Biases, norms, learned tokens and position tables do not decay.
             decay = schedule.weight_decay if weight.ndim > 1 and name.endswith("weight") else 0.0
             grouped.setdefault((factor, decay), []).append(weight)
+    if unused:  # no error, as a recipe may serve another detector than its own
+        log.warning("schedule.lr_factors: this detector has no module named %s", " or ".join(sorted(unused)))
     groups = [{"params": weights, "factor": f, "weight_decay": d} for (f, d), weights in grouped.items()]
     if schedule.optimizer == "sgd":
         return torch.optim.SGD(groups, schedule.lr, momentum=0.9)

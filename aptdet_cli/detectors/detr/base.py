@@ -6,6 +6,7 @@ and it divides a loss by the boxes of one rank's batch.
 
 import math
 from abc import abstractmethod
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -14,10 +15,10 @@ from torchvision.ops import box_convert
 
 from aptdet_cli.amp import mixed_precision
 from aptdet_cli.backbones import Backbone
-from aptdet_cli.detectors.box_ops import best_detections
-from aptdet_cli.detectors.detr.matcher import hungarian_match, set_losses
+from aptdet_cli.detectors.box_ops import best_detections, image_scales
+from aptdet_cli.detectors.detr.losses import box_losses, focal_class_loss
+from aptdet_cli.detectors.detr.matcher import Matches, hungarian_match
 from aptdet_cli.detectors.interface import Batch, Detections, Detector, Target
-from aptdet_cli.errors import UserError
 
 # Logits [B, queries, classes], and boxes [B, queries, 4]: centre and size, as shares of the unpadded image.
 Prediction = tuple[Tensor, Tensor]
@@ -28,15 +29,11 @@ class QueryDetector(Detector):
 
     net: Any  # the model from transformers
     pretrained: Tensor
+    groups = 1  # of queries in each layer, whose losses are averaged
 
     def __init__(self, backbone: Backbone, num_classes: int, options: Any) -> None:
         super().__init__(backbone, num_classes, options)
         depth = len(backbone.strides)
-        if not options.layers or not all(-depth <= layer < depth for layer in options.layers):
-            raise UserError(
-                f"model.options.layers: {backbone.name} has no layers {list(options.layers)}; "
-                f"give some from 0 to {depth - 1}, or from -1 for the last"
-            )
         self.layers = sorted({layer % depth for layer in options.layers})
         self.channels = [backbone.channels[layer] for layer in self.layers]
         self.pad_multiple = backbone.strides[self.layers[-1]]
@@ -53,33 +50,36 @@ class QueryDetector(Detector):
         with mixed_precision(pixels.device):
             return torch.cat(self.backbone(pixels, self.layers), dim=1).half()
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        # Two images a device would spoil the statistics. From scratch, they must be learnt.
-        if self.pretrained:
-            for module in self.backbone.modules():
-                if isinstance(module, nn.BatchNorm2d | nn.SyncBatchNorm):
-                    module.eval()
-        totals: dict[str, Any] = {}
-        for logits, boxes in self._predict(batch):
-            for image, (target, scale) in enumerate(zip(batch.targets, _scales(batch), strict=True)):
-                corners = box_convert(boxes[image].float(), "cxcywh", "xyxy") * scale
-                for name, loss in self.image_losses(logits[image].float(), corners, target, scale).items():
-                    totals[name] = totals.get(name, 0) + loss / batch.box_count
-        return totals
+    @cached_property
+    def frozen_norms(self) -> list[nn.Module]:
+        """Two images a device would spoil pretrained statistics. From scratch, they must be learnt."""
+        norms = nn.BatchNorm2d | nn.SyncBatchNorm
+        return [one for one in self.backbone.modules() if isinstance(one, norms)] if self.pretrained else []
 
-    def image_losses(self, logits: Tensor, boxes: Tensor, target: Target, scale: Tensor) -> dict[str, Tensor]:
-        return set_losses(logits, boxes, target, scale, *hungarian_match(logits, boxes, target, scale))
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        for norm in self.frozen_norms:
+            norm.eval()
+        logits, boxes = (torch.stack(parts).float() for parts in zip(*self._predict(batch), strict=True))
+        scales = image_scales(batch)
+        boxes = box_convert(boxes, "cxcywh", "xyxy") * scales[:, None]
+        matches = hungarian_match(logits, boxes, batch.targets, scales)
+        sums = {"class": self.class_loss(logits, boxes, batch.targets, matches)}
+        sums |= box_losses(boxes, scales, matches)
+        return {name: loss / (batch.box_count * self.groups) for name, loss in sums.items()}
+
+    def class_loss(self, logits: Tensor, boxes: Tensor, targets: list[Target], matches: Matches) -> Tensor:
+        return focal_class_loss(logits, boxes, targets, matches)
 
     def detect(self, batch: Batch, limit: int, across_classes: bool) -> list[Detections]:
         logits, boxes = self._predict(batch)[-1]
-        corners = box_convert(boxes.float(), "cxcywh", "xyxy") * _scales(batch)[:, None]
+        corners = box_convert(boxes.float(), "cxcywh", "xyxy") * image_scales(batch)[:, None]
         images = zip(corners, logits.float().sigmoid(), batch.sizes, strict=True)
         return [best_detections(*image, limit, across_classes, nms_iou=None)[0] for image in images]
 
     def _predict(self, batch: Batch) -> list[Prediction]:
-        valid = torch.zeros_like(batch.pixels[:, 0], dtype=torch.bool)
-        for image, (height, width) in enumerate(batch.sizes):
-            valid[image, :height, :width] = True
+        ys, xs = (torch.arange(side, device=batch.pixels.device) for side in batch.pixels.shape[2:])
+        widths, heights = image_scales(batch).T[:2, :, None, None]
+        valid = (ys[:, None] < heights) & (xs < widths)
         stored = batch.maps
         if stored is None and not self.backbone.training:  # rounded alike, so that a cache changes nothing
             stored = self.storable_maps(batch.pixels)
@@ -107,8 +107,3 @@ def initialise_heads(class_head: nn.Linear, box_head: Any) -> None:
     nn.init.constant_(class_head.bias, math.log(0.01 / 0.99))
     nn.init.zeros_(box_head.layers[-1].weight)
     nn.init.zeros_(box_head.layers[-1].bias)
-
-
-def _scales(batch: Batch) -> Tensor:
-    """[B, 4] each image's width, height, width and height."""
-    return batch.pixels.new_tensor(batch.sizes).flip(1).repeat(1, 2)

@@ -1,12 +1,11 @@
 """Deformable DETR (Zhu et al., 2021), on the encoder and decoder of transformers."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 from transformers import DeformableDetrConfig, DeformableDetrModel, ResNetConfig
 from transformers.models.deformable_detr.modeling_deformable_detr import DeformableDetrMLPPredictionHead
 
+from aptdet_cli.amp import keep_in_float32
 from aptdet_cli.backbones import Backbone
 from aptdet_cli.detectors.detr.base import (
     Prediction,
@@ -14,27 +13,11 @@ from aptdet_cli.detectors.detr.base import (
     initialise_as_published,
     initialise_heads,
 )
-from aptdet_cli.detectors.option_checks import check_group_width, check_positive, check_share
+from aptdet_cli.detectors.options import DeformableDetrOptions
 
 
 class DeformableDetr(QueryDetector):
-    @dataclass(frozen=True)
-    class Options:
-        layers: tuple[int, ...] = (-3, -2, -1)  # of the backbone. Each is a level, and a coarser one is added
-        width: int = 256
-        hidden: int = 1024  # of the feed-forward layers
-        encoder_layers: int = 6
-        decoder_layers: int = 6
-        queries: int = 300
-        refine_boxes: bool = False  # each decoder layer starts from the last one's box, with its own heads
-        dropout: float = 0.1
-
-        def __post_init__(self) -> None:
-            check_group_width(self.width)
-            check_positive(self, "hidden", "encoder_layers", "decoder_layers", "queries")
-            check_share(self, "dropout")
-
-    def __init__(self, backbone: Backbone, num_classes: int, options: Options) -> None:
+    def __init__(self, backbone: Backbone, num_classes: int, options: DeformableDetrOptions) -> None:
         super().__init__(backbone, num_classes, options)
         width, stages = options.width, list(range(1, len(self.layers) + 1))
         config = DeformableDetrConfig(
@@ -69,6 +52,8 @@ class DeformableDetr(QueryDetector):
         for class_head, box_head in zip(class_heads, box_heads, strict=True):
             initialise_heads(class_head, box_head)
         nn.init.constant_(box_heads[0].layers[-1].bias[2:], -2)  # first boxes span an eighth of the image
+        for module in (self.net.reference_points, *box_heads):  # bfloat16 would move boxes by up to 5 pixels
+            keep_in_float32(module)
         if options.refine_boxes:
             self.net.decoder.bbox_embed = box_heads  # a plain list, or they would be saved twice
 

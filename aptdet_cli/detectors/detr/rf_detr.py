@@ -1,45 +1,30 @@
 """RF-DETR, Roboflow's real-time detector, on the projector and decoder of transformers."""
 
 import math
-from dataclasses import dataclass
 from types import SimpleNamespace
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.ops import box_iou
 from transformers import RfDetrConfig, RfDetrDinov2Config, RfDetrForObjectDetection
 
 from aptdet_cli.backbones import Backbone
-from aptdet_cli.detectors.box_ops import in_crowd
 from aptdet_cli.detectors.detr.base import (
     Prediction,
     QueryDetector,
     initialise_as_published,
     initialise_heads,
 )
-from aptdet_cli.detectors.detr.matcher import hungarian_match, set_losses
+from aptdet_cli.detectors.detr.losses import matched_ious, outside_crowds
+from aptdet_cli.detectors.detr.matcher import Matches
 from aptdet_cli.detectors.interface import Target
-from aptdet_cli.detectors.option_checks import check_group_width, check_positive
+from aptdet_cli.detectors.options import RfDetrOptions
 
 
 class RfDetr(QueryDetector):
-    @dataclass(frozen=True)
-    class Options:
-        layers: tuple[int, ...] = (-10, -7, -4, -1)  # of the backbone, joined into one map
-        width: int = 256
-        hidden: int = 2048  # of the feed-forward layers
-        projector_blocks: int = 3
-        decoder_layers: int = 3
-        queries: int = 300
-        groups: int = 13  # sets of queries that learn side by side; only the first predicts
-
-        def __post_init__(self) -> None:
-            check_group_width(self.width)
-            check_positive(self, "hidden", "projector_blocks", "decoder_layers", "queries", "groups")
-
-    def __init__(self, backbone: Backbone, num_classes: int, options: Options) -> None:
+    def __init__(self, backbone: Backbone, num_classes: int, options: RfDetrOptions) -> None:
         super().__init__(backbone, num_classes, options)
+        self.groups = options.groups
         config = RfDetrConfig(
             backbone_config=RfDetrDinov2Config(hidden_size=12, num_hidden_layers=1),  # deleted below
             num_labels=num_classes,
@@ -91,15 +76,11 @@ class RfDetr(QueryDetector):
         size = self.options.queries
         return [group for pair in sets for group in zip(*(part.split(size, 1) for part in pair), strict=True)]
 
-    def image_losses(self, logits: Tensor, boxes: Tensor, target: Target, scale: Tensor) -> dict[str, Tensor]:
-        """DETR's box losses, and a class loss that teaches a score to follow its box's IoU."""
-        queries, rows = hungarian_match(logits, boxes, target, scale)
-        pairs, scores = (queries, target.labels[rows]), logits.sigmoid()
-        ious = box_iou(boxes[queries], target.boxes[rows]).diag()
-        quality = (scores[pairs] ** 0.25 * ious**0.75).detach().clamp(min=0.01)
+    def class_loss(self, logits: Tensor, boxes: Tensor, targets: list[Target], matches: Matches) -> Tensor:
+        """Align-DETR's IoU-aware cross-entropy (IA-BCE), which teaches a score to follow its box's IoU."""
+        pairs, scores = (*matches.queries, matches.labels), logits.sigmoid()
+        quality = (scores[pairs] ** 0.25 * matched_ious(boxes, matches) ** 0.75).detach().clamp(min=0.01)
         wanted = torch.zeros_like(logits).index_put(pairs, quality)
-        weights = scores**2 * ~in_crowd(boxes.detach(), target.crowds)[:, None]
+        weights = scores**2 * outside_crowds(boxes, targets)[..., None]
         errors = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
-        losses = set_losses(logits, boxes, target, scale, queries, rows)
-        losses["class"] = (errors * weights.index_put(pairs, torch.ones_like(quality))).sum()
-        return {name: loss / self.options.groups for name, loss in losses.items()}
+        return (errors * weights.index_put(pairs, torch.ones_like(quality))).sum()

@@ -7,7 +7,6 @@ pseudo-classes cost almost nothing.
 """
 
 from contextlib import nullcontext
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +35,7 @@ from aptdet_cli.detectors.lite.ops import (
     take_rows,
     vote,
 )
-from aptdet_cli.errors import UserError
+from aptdet_cli.detectors.lite.options import LiteOptions
 
 CANDIDATES = 800
 FINALISTS = 300  # of the candidates, which go to the edge finder
@@ -48,23 +47,9 @@ OVERLAP = 0.6  # the IoU from which two boxes of a class are one
 OVERLAP_ACROSS = 0.9  # and across classes, where a part and its whole are both wanted
 
 
-@dataclass(frozen=True)
-class LiteOptions:
-    width: int = 96
-    layers: tuple[int, ...] = ()  # of the backbone. By default those that `featurize` takes
-    dropout: float = 0.1  # of the backbone's channels
-    # The recipes turn these on. They are off here, since a stored run that lacks the keys had neither.
-    balanced: bool = False  # bring the backbone's channels to one scale, and compare cells less their mean
-    edge_width: int = 0  # of the edge finder. With 0, there is none, and near boxes vote on the edges
-
-
 class Lite(Detector):
-    Options = LiteOptions
-
     def __init__(self, backbone: Backbone, num_classes: int, options: LiteOptions) -> None:
         super().__init__(backbone, num_classes, options)
-        if options.edge_width < 0:
-            raise UserError(f"model.options.edge_width: {options.edge_width} is too small; give 0 or more")
         depth = len(backbone.strides)
         self.layers = sorted({layer % depth for layer in options.layers or backbone.usual_layers()})
         self.pad_multiple = backbone.strides[self.layers[-1]]

@@ -1,6 +1,6 @@
 """Mask R-CNN (He et al., 2017), from torchvision's parts. It is a cascade of one box stage."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -12,8 +12,8 @@ from aptdet_cli.backbones import Backbone
 from aptdet_cli.detectors.box_ops import best_detections
 from aptdet_cli.detectors.fpn import Pyramid
 from aptdet_cli.detectors.interface import Batch, Detections, Detector, Target
-from aptdet_cli.detectors.option_checks import check_positive, check_share
-from aptdet_cli.detectors.rcnn.roi_heads import BoxStage, MaskBranch, Regions, match_regions
+from aptdet_cli.detectors.options import RcnnOptions
+from aptdet_cli.detectors.rcnn.roi_heads import BoxStage, MaskBranch, MatchedRois, match_rois
 from aptdet_cli.detectors.rcnn.rpn import RegionProposals, sample_balanced
 
 NMS_IOU = 0.5
@@ -21,25 +21,11 @@ POSITIVE_SHARE = 0.25
 
 
 class MaskRcnn(Detector):
-    @dataclass(frozen=True)
-    class Options:
-        width: int = 256  # of the pyramid and the mask head
-        hidden: int = 1024  # of the box head's two linear layers
-        mask_convs: int = 4
-        regions: int = 512  # sampled from each image to train the heads, up to a quarter of them positive
-        proposals: int = 2000  # for each image, in training
-        test_proposals: int = 1000
-        proposal_nms: float = 0.7
-
-        def __post_init__(self) -> None:
-            check_positive(self, *vars(self))
-            check_share(self, "proposal_nms")
-
     learns_masks = True
     # For each box stage: the IoU from which a region is positive, and the weights of its box deltas.
     STAGES: ClassVar[dict[float, tuple[float, ...]]] = {0.5: (10, 10, 5, 5)}
 
-    def __init__(self, backbone: Backbone, num_classes: int, options: Options) -> None:
+    def __init__(self, backbone: Backbone, num_classes: int, options: RcnnOptions) -> None:
         super().__init__(backbone, num_classes, options)
         width = options.width
         self.pyramid = Pyramid(backbone, [4, 8, 16, 32], width, LastLevelMaxPool())
@@ -55,13 +41,13 @@ class MaskRcnn(Detector):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         maps = self.pyramid(self.backbone, batch.pixels)
         proposals, losses = self.rpn(maps, batch)
-        sampled = [self._sample(*image) for image in zip(proposals, batch.targets, strict=True)]
+        sampled = [self._sample_rois(*image) for image in zip(proposals, batch.targets, strict=True)]
         boxes = [regions.boxes for regions in sampled]
         stage_losses = []
         for stage, min_iou in zip(self.stages, self.STAGES, strict=True):
             outputs = stage(maps, boxes, batch, gradient_share=1 / len(self.stages))
             for index, ((logits, deltas), target) in enumerate(zip(outputs, batch.targets, strict=True)):
-                regions = match_regions(boxes[index], target, min_iou)
+                regions = match_rois(boxes[index], target, min_iou)
                 stage_losses.append(stage.image_losses(logits, deltas, regions, target))
                 refined = _refine(stage, deltas, boxes[index], batch.sizes[index])
                 boxes[index] = refined[remove_small_boxes(refined, 0.01)]
@@ -81,9 +67,9 @@ class MaskRcnn(Detector):
         masks = self.masks(maps, [image.boxes for image in found], batch)
         return [replace(image, masks=logits.sigmoid()) for image, logits in zip(found, masks, strict=True)]
 
-    def _sample(self, proposals: Tensor, target: Target) -> Regions:
+    def _sample_rois(self, proposals: Tensor, target: Target) -> MatchedRois:
         # The true boxes join the proposals, so that there are positive regions from the first step.
-        regions = match_regions(torch.cat([proposals, target.boxes]), target, min(self.STAGES))
+        regions = match_rois(torch.cat([proposals, target.boxes]), target, min(self.STAGES))
         return regions.take(
             sample_balanced(regions.labels, self.options.regions, POSITIVE_SHARE, target.seed)
         )

@@ -23,23 +23,23 @@ BACKGROUND, IGNORED = 0, -1
 
 
 @dataclass
-class Regions:
+class MatchedRois:
     """One image's regions, matched to its target."""
 
     boxes: Tensor  # [n, 4]
     labels: Tensor  # [n] the target's label plus 1, or BACKGROUND, or IGNORED
     rows: Tensor  # [n] the target's row; it means something only where the label is positive
 
-    def take(self, chosen: Tensor) -> "Regions":
-        return Regions(self.boxes[chosen], self.labels[chosen], self.rows[chosen])
+    def take(self, chosen: Tensor) -> "MatchedRois":
+        return MatchedRois(self.boxes[chosen], self.labels[chosen], self.rows[chosen])
 
 
-def match_regions(boxes: Tensor, target: Target, min_iou: float) -> Regions:
+def match_rois(boxes: Tensor, target: Target, min_iou: float) -> MatchedRois:
     labels = torch.where(in_crowd(boxes, target.crowds), IGNORED, BACKGROUND)
     if len(target.boxes) == 0:
-        return Regions(boxes, labels, torch.zeros_like(labels))
+        return MatchedRois(boxes, labels, torch.zeros_like(labels))
     ious, rows = box_iou(boxes, target.boxes).max(1)
-    return Regions(boxes, torch.where(ious >= min_iou, target.labels[rows] + 1, labels), rows)
+    return MatchedRois(boxes, torch.where(ious >= min_iou, target.labels[rows] + 1, labels), rows)
 
 
 def _pool(pooler: MultiScaleRoIAlign, maps: dict[str, Tensor], boxes: list[Tensor], batch: Batch) -> Tensor:
@@ -72,7 +72,7 @@ class BoxStage(nn.Module):
         counts = [len(image_boxes) for image_boxes in boxes]
         return list(zip(logits.float().split(counts), deltas.float().split(counts), strict=True))
 
-    def image_losses(self, logits: Tensor, deltas: Tensor, regions: Regions, target: Target) -> Tensor:
+    def image_losses(self, logits: Tensor, deltas: Tensor, regions: MatchedRois, target: Target) -> Tensor:
         """[2] the class loss and the box loss, as means over the regions that count."""
         positive = regions.labels > BACKGROUND
         wanted = self.box_coder.encode_single(target.boxes[regions.rows[positive]], regions.boxes[positive])
@@ -95,7 +95,7 @@ class MaskBranch(nn.Module):
         logits = self.mask_predictor(self.mask_head(_pool(self.mask_roi_pool, maps, boxes, batch)))
         return list(logits[:, 0].float().split([len(image_boxes) for image_boxes in boxes]))
 
-    def loss(self, maps: dict[str, Tensor], sampled: list[Regions], batch: Batch) -> Tensor:
+    def loss(self, maps: dict[str, Tensor], sampled: list[MatchedRois], batch: Batch) -> Tensor:
         """A mean over images, to which those without masks add 0."""
         masked = []
         for regions, target in zip(sampled, batch.targets, strict=True):

@@ -1,21 +1,21 @@
 """ViDT+ (Song et al., 2022): a Swin with [DET] tokens, a deformable decoder, and heads on every layer."""
 
-from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.ops import box_convert, box_iou
+from torchvision.ops import box_convert
 
 from aptdet_cli.backbones import (
     Backbone,
     swin_nano,  # noqa: F401
 )
-from aptdet_cli.detectors.box_ops import best_detections, crop_masks, has_mask
-from aptdet_cli.detectors.detr.matcher import hungarian_match, set_losses
+from aptdet_cli.detectors.box_ops import best_detections, crop_masks, has_mask, image_scales, pad_rows
+from aptdet_cli.detectors.detr.losses import box_losses, focal_class_loss, matched_ious
+from aptdet_cli.detectors.detr.matcher import hungarian_match
 from aptdet_cli.detectors.interface import Batch, Detections, Detector, Target
-from aptdet_cli.detectors.option_checks import check_group_width, check_positive, check_share
+from aptdet_cli.detectors.options import VidtOptions
 from aptdet_cli.detectors.vidt.body import Body
 from aptdet_cli.detectors.vidt.masks import COEFFICIENTS, MASK_SIDE, PRIOR_LOGIT, MaskCoder, TokenLabeller
 from aptdet_cli.detectors.vidt.neck import Decoder, PyramidFusion, three_layers
@@ -24,23 +24,10 @@ IOU_WEIGHT, MASK_WEIGHT, TOKEN_WEIGHT = 2.0, 3.0, 2.0
 
 
 class Vidt(Detector):
-    @dataclass(frozen=True)
-    class Options:
-        tokens: int = 300  # [DET] tokens, each of which can find one object
-        width: int = 256  # of the neck and the heads
-        decoder_layers: int = 6
-        dropout: float = 0.1  # in the decoder
-        drop_path: float = 0.2  # of the Swin's last block; ViDT+ nano has 0
-
-        def __post_init__(self) -> None:
-            check_positive(self, "tokens", "decoder_layers")
-            check_share(self, "dropout", "drop_path")
-            check_group_width(self.width)
-
     pad_multiple = 64  # the coarsest stride, so that every map spans the same pixels
     learns_masks = True
 
-    def __init__(self, backbone: Backbone, num_classes: int, options: Options) -> None:
+    def __init__(self, backbone: Backbone, num_classes: int, options: VidtOptions) -> None:
         super().__init__(backbone, num_classes, options)
         width, sets = options.width, range(options.decoder_layers + 1)
         self.body = Body(backbone, options.tokens, width, options.drop_path)
@@ -60,22 +47,30 @@ class Vidt(Detector):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         maps, sets, scales = self._predict(batch)
-        terms = defaultdict(list)
-        for image, (target, size) in enumerate(zip(batch.targets, batch.sizes, strict=True)):
-            rows = torch.arange(len(target.boxes), device=target.boxes.device)
-            codes = self.mask_coder.encode(crop_masks(target.masks, rows, target.boxes, MASK_SIDE))
-            masked = has_mask(target.masks, rows)
-            for depth, (queries, boxes) in enumerate(sets):
-                found = self._set_losses(
-                    depth, queries[image], boxes[image], target, scales[image], codes, masked
-                )
-                for name, loss in found.items():
-                    terms[name].append(loss)
-            image_maps = [level[image] for level in maps]
-            focal, dice = TOKEN_WEIGHT * self.token_labeller(image_maps, target, size, batch.pixels.shape[2])
-            terms["token_focal"].append(focal)
-            terms["token_dice"].append(dice)
-        return {name: torch.stack(parts).sum() / batch.box_count for name, parts in terms.items()}
+        queries, boxes = (torch.stack(parts) for parts in zip(*sets, strict=True))  # [S, B, tokens, ...]
+        logits, iou_logits = (
+            torch.stack([head(one) for head, one in zip(heads, queries, strict=True)]).float()
+            for heads in (self.classifiers, self.iou_heads)
+        )
+        matches = hungarian_match(logits, boxes, batch.targets, scales)
+        iou_loss = F.binary_cross_entropy_with_logits(
+            iou_logits[matches.queries][:, 0], matched_ious(boxes, matches), reduction="sum"
+        )
+        codes, masked = (
+            pad_rows(list(parts))[matches.rows]
+            for parts in zip(*map(self._codes, batch.targets), strict=True)
+        )
+        mask_errors = (self.mask_head(queries[matches.queries]) - codes).abs().mean(1)
+        token_losses = [
+            self.token_labeller([level[image] for level in maps], target, size, batch.pixels.shape[2])
+            for image, (target, size) in enumerate(zip(batch.targets, batch.sizes, strict=True))
+        ]
+        focal, dice = TOKEN_WEIGHT * torch.stack(token_losses).sum(0)
+        sums = {"class": focal_class_loss(logits, boxes, batch.targets, matches)}
+        sums |= box_losses(boxes, scales, matches)
+        sums |= {"iou": IOU_WEIGHT * iou_loss, "mask": MASK_WEIGHT * (mask_errors * masked).sum()}
+        sums |= {"token_focal": focal, "token_dice": dice}
+        return {name: loss / batch.box_count for name, loss in sums.items()}
 
     def detect(self, batch: Batch, limit: int, across_classes: bool) -> list[Detections]:
         _, sets, _ = self._predict(batch)
@@ -88,34 +83,18 @@ class Vidt(Detector):
 
     def _predict(self, batch: Batch) -> tuple[list[Tensor], list[tuple[Tensor, Tensor]], Tensor]:
         """The fused maps, each set's queries and boxes (x1 y1 x2 y2), and each image's w h w h."""
-        sizes = batch.pixels.new_tensor(batch.sizes).flip(1)
-        filled = sizes / batch.pixels.new_tensor(batch.pixels.shape[-2:]).flip(0)
+        scales = image_scales(batch)
+        filled = torch.stack([scales[:, 0] / batch.pixels.shape[3], scales[:, 1] / batch.pixels.shape[2]], 1)
         maps, tokens = self.body(self.backbone, batch.pixels, filled)
         maps = self.fusion(maps)
-        scales = sizes.repeat(1, 2)
         sets = [
             (queries, box_convert(boxes, "cxcywh", "xyxy") * scales[:, None])
             for queries, boxes in self.decoder(tokens, self.body.positions, maps, filled)
         ]
         return maps, sets, scales
 
-    def _set_losses(
-        self,
-        depth: int,
-        queries: Tensor,
-        boxes: Tensor,
-        target: Target,
-        scale: Tensor,
-        codes: Tensor,
-        masked: Tensor,
-    ) -> dict[str, Tensor]:
-        """One image's sums for one set of predictions. Only the `masked` rows of `codes` are real."""
-        logits = self.classifiers[depth](queries).float()
-        chosen, rows = hungarian_match(logits, boxes, target, scale)
-        ious = box_iou(boxes[chosen], target.boxes[rows]).diagonal()
-        iou_logits = self.iou_heads[depth](queries[chosen])[:, 0].float()
-        mask_errors = (self.mask_head(queries[chosen]) - codes[rows]).abs().mean(1)
-        return set_losses(logits, boxes, target, scale, chosen, rows) | {
-            "iou": IOU_WEIGHT * F.binary_cross_entropy_with_logits(iou_logits, ious, reduction="sum"),
-            "mask": MASK_WEIGHT * (mask_errors * masked[rows]).sum(),
-        }
+    def _codes(self, target: Target) -> tuple[Tensor, Tensor]:
+        """Each box's mask code [n, coefficients], and [n] whether it has a mask."""
+        rows = torch.arange(len(target.boxes), device=target.boxes.device)
+        crops = crop_masks(target.masks, rows, target.boxes, MASK_SIDE)
+        return self.mask_coder.encode(crops), has_mask(target.masks, rows)

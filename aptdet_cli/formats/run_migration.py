@@ -1,0 +1,27 @@
+"""Bringing a stored run's recipe up to date as it is read. Defaults in the code are always today's."""
+
+import copy
+from typing import Any
+
+# For each key that some release lacked, the value that does what that release did, as TABLE.KEY, or as
+# DETECTOR.KEY for one of [model.options].
+FORMER_VALUES: dict[str, Any] = {
+    # Lacking in 0.1.0
+    "lite.balanced": False,
+    "lite.edge_width": 0,
+    # Lacking in 0.2.0
+    "input.tone": "high-byte",
+    "schedule.clip_each": False,
+    "schedule.lr_factors": {},
+}
+
+
+def migrate_recipe(stored: dict[str, Any]) -> dict[str, Any]:
+    recipe = copy.deepcopy(stored)
+    tables = recipe | {recipe["model"]["detector"]: recipe["model"]["options"]}
+    for key, value in FORMER_VALUES.items():
+        table, name = key.split(".")
+        tables.get(table, {}).setdefault(name, copy.copy(value))
+    if recipe["schedule"]["decay"] == "cosine":
+        recipe["schedule"]["drops"] = []  # they were ignored
+    return recipe
