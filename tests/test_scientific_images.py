@@ -110,7 +110,16 @@ def test_deep_tiffs_are_turned_as_pillow_turns_ordinary_ones(seen, orientation):
     picture = COLOUR.copy()
     picture[:9] = 0
     tags = [(274, "H", 1, orientation)]
-    assert np.array_equal(seen(picture * np.uint16(257), extratags=tags), seen(picture, extratags=tags))
+    assert np.array_equal(
+        seen(picture * np.uint16(257), extratags=tags), seen(picture, "high-byte", extratags=tags)
+    )
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "CMYK"])
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw", "packbits"])
+def test_the_rules_agree_on_ordinary_tiffs(tmp_path, mode, compression):
+    Image.fromarray(COLOUR).convert(mode).save(path := tmp_path / "x.tif", compression=compression)
+    assert np.array_equal(open_image(path), open_image(path, tone="high-byte"))
 
 
 def test_the_high_byte_rule_sees_what_stored_runs_saw(seen, tmp_path):

@@ -55,6 +55,19 @@ def test_frames_open_by_name_in_any_order(tmp_path, name, codec):
     assert len(find_images(tmp_path / name, every=0)) == 60
 
 
+def test_sound_that_outlasts_the_pictures_is_no_cut(tmp_path):
+    with av.open(str(tmp_path / "a.mp4"), "w") as container:
+        sound = container.add_stream("aac", rate=8000, layout="mono")
+        pictures = container.add_stream("h264", rate=RATE, width=96, height=48)
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 40_000), np.float32), "fltp", "mono")
+        silence.sample_rate = 8000
+        container.mux([*sound.encode(silence), *sound.encode()])
+        for step in range(15):
+            container.mux(pictures.encode(av.VideoFrame.from_ndarray(scene(step))))
+        container.mux(pictures.encode())
+    assert videos.frame_times(tmp_path / "a.mp4", 1) == [0, 1000]
+
+
 def test_frames_in_order_need_no_seeking(tmp_path, monkeypatch):
     images = find_images(film(tmp_path / "a.mp4"))
     monkeypatch.setattr(videos._Video, "_seek", None)

@@ -1,4 +1,4 @@
-"""The images that Pillow would refuse or flatten: deep and many-band TIFF, and 16-bit colour PNG."""
+"""TIFF and 16-bit colour PNG, whose depth and bands Pillow would refuse or flatten."""
 
 import logging
 import math
@@ -26,7 +26,7 @@ class ScientificImage:
 
 
 def open_scientific(file: BinaryIO) -> ScientificImage | None:
-    """The file's header, or None for an ordinary picture."""
+    """The file's header, or None for a picture that is left to Pillow."""
     head = file.read(26)
     file.seek(0)
     if head.startswith(TIFF_STARTS):
@@ -62,8 +62,8 @@ def _tiff(file: BinaryIO) -> ScientificImage | None:
         height, width, bands = series.shape
         return ScientificImage((width, height), bands, orientation, lambda: bands_to_rgb(series.asarray()))
     pages = [tiff.pages[index] for index in _channel_pages(series)] if page.samplesperpixel == 1 else [page]
-    is_shallow = page.bitspersample <= 8 and page.dtype in (np.uint8, bool)
-    if is_shallow and len(pages) == 1 and page.extrasamples in ((), (EXTRASAMPLE.ASSOCALPHA,)):
+    is_premultiplied = page.dtype == np.uint8 and page.extrasamples == (EXTRASAMPLE.ASSOCALPHA,)
+    if page.bitspersample < 8 or is_premultiplied:  # scans and cut-outs, which Pillow knows better
         return None
 
     def decode() -> Image.Image:
