@@ -20,8 +20,9 @@ LABEL_SUFFIXES = (".txt", ".names", ".yaml", ".yml", ".xml")
 def refuse_overwriting(ctx: click.Context) -> None:
     for name in OUTPUTS:
         output = ctx.params.get(name)
-        exists = output and not is_stdout(output) and (output.is_file() or output.is_dir())
-        if exists and (what := _what_would_be_lost(ctx, output, is_picture=name == "plot")):
+        if output is None or is_stdout(output) or not (output.is_file() or output.is_dir()):
+            continue
+        if what := _what_would_be_lost(ctx, output, is_picture=name == "plot"):
             raise UserError(f"{output}: is {what}, and would be overwritten; write to another name")
 
 

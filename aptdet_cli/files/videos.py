@@ -49,7 +49,7 @@ class _Video:
         kind = self.container.format.name
         self.is_counted = kind == "mpeg" or (kind == "avi" and self.stream.codec_context.has_b_frames)
         self.ahead: Iterator[tuple[int, Any]] = enumerate(self.container.decode(self.stream))
-        _, self.current = next(self.ahead, (0, None))
+        self.current: Any = next(self.ahead, (0, None))[1]
         if self.current is None:
             raise BrokenVideo(f"{path}: has no frames, so it is cut short or damaged; copy it again")
         self.start = self.current.pts or 0
