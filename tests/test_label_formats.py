@@ -77,7 +77,8 @@ SPELLINGS = [
 @pytest.mark.parametrize(("name", "content"), SPELLINGS)
 def test_one_box_in_every_spelling(tmp_path, name, content):
     write(
-        photos(tmp_path, "a.jpg"), {name: content, "a.jpg.aux.xml": "<PAMDataset/>", "notes.json": {"a": 1}}
+        photos(tmp_path, "a.jpg"),
+        {name: content, "a.jpg.aux.xml": "<PAMDataset/>", "notes.json": {"categories": [{"id": 0}]}},
     )
     assert labels(tmp_path / name) == labels(tmp_path) == CAT
 
@@ -135,6 +136,7 @@ def test_only_submitted_tasks_are_labels(tmp_path):
             "line 3: 'two' is not a number",
         ),
         ("x.csv", 'file,class,x,y,w,h\na.jpg,cat,"1,234",2,3,4', "thousands or decimals"),
+        ("x.csv", "file,class,x,y,w,h\na.jpg,cat,1,2,3,4\nb.j", "line 3: it has 1 cells"),
         ("x.csv", "a.jpg,0,1,2,3,4", "with a header"),
         ("x.xml", "<annotations><track/></annotations>", "CVAT for images"),
         ("x.json", coco(["a.jpg"], [(0, 0, [0.9, 0.5, 0.2, 0.2])]), "under a pixel"),
@@ -198,7 +200,7 @@ def test_a_folder_of_several_formats(tmp_path):
         "classes.txt": "Cat",
         "c.json": labelme(("rectangle", [[16, 12], [48, 36]])),
     }
-    write(photos(tmp_path, "a.jpg", "b.jpg", "c.jpg"), files)
+    write(photos(tmp_path, "a.jpg", "b.jpg", "c.jpg", "unlabelled.jpg"), files)
     whole = {name: [("cat", BOX)] for name in ("a.jpg", "b.jpg", "c.jpg")}
     assert converted(tmp_path) == (whole, "")
     aptdet("subset", tmp_path, "--classes", "cat", "--fraction", 0.3, "-o", tmp_path / "few.json")

@@ -40,7 +40,7 @@ def upload_key(path: str) -> str:
 
 def class_key(name: str) -> str:
     """`Dog` and `dog ` are one class. `A` and `a` are two, as in a data set of letters."""
-    name = " ".join(_plain(name).split())
+    name = " ".join(unicodedata.normalize("NFKC", name).split())
     return name.casefold() if len(name) > 1 else name
 
 
@@ -154,12 +154,6 @@ def _pair_by_endings(
             f"{one}: ambiguous, it could be {side_paths.names[many[0]]} or {side_paths.names[many[1]]}; "
             "put the folder into the file name, or use only the right folder"
         )
-
-
-def count_shared(a: ImageSet, b: ImageSet) -> int:
-    """How many of the located images of `a` are at a path that `b` holds too."""
-    paths = {b.path(image) for image in range(len(b))}
-    return sum(a.path(image) in paths for image in range(len(a)))
 
 
 def match_classes(a: Classes, b: Classes) -> np.ndarray:

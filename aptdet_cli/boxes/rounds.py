@@ -19,11 +19,14 @@ def join_rounds(parts: Parts) -> Boxes:
 
     Most exports also list the photos that nobody labelled, so there one without boxes replaces nothing.
     """
-    if any(boxes.origin.get("shard") or boxes.origin.get("sizes_measured") for _, boxes in parts):
+    if len(parts) == 1 or any(
+        boxes.origin.get("shard") or boxes.origin.get("sizes_measured") for _, boxes in parts
+    ):
         return join_boxes(parts)  # a program's output has no rounds
     names, rounds = [name for name, _ in parts], [boxes for _, boxes in parts]
+    keys = [set(map(upload_key, boxes.images.names.tolist())) for boxes in rounds]
     for new in range(1, len(rounds)):
-        for old in range(new):
+        for old in (old for old in range(new) if not keys[old].isdisjoint(keys[new])):
             if not rounds[new].origin.keys() & EMPTY_IS_CHECKED:
                 empty = np.flatnonzero(np.diff(rounds[new].offsets) == 0)
                 known = _held_by(rounds[new].images.take(empty), rounds[old].images)

@@ -80,7 +80,9 @@ def convert(
         exporting.check_new_folder(output)
     boxes = import_boxes(sources or [Path("-")], images_dir, split)
     if to == "yolo" and output:
-        exporting.export_yolo(boxes, val and import_boxes([val], images_dir), output, min_score, link)
+        exporting.export_yolo(
+            boxes, import_boxes([val], images_dir) if val else None, output, min_score, link
+        )
     elif to in FOLDERS and output:
         exporting.export_for_labelling(boxes, to, output, min_score)
     else:

@@ -110,7 +110,14 @@ def subset(
     if not (len(boxes.images) and len(boxes.classes)):
         raise UserError(f"{source or 'standard input'}: nothing is left of it; keep more")
     origin = made_by(
-        "subset", fraction=fraction, shots=shots, suggest=suggest, classes=classes, rest=rest, seed=seed
+        "subset",
+        fraction=fraction,
+        shots=shots,
+        suggest=suggest,
+        classes=classes,
+        rest=rest,
+        seed=seed,
+        without=len(without),
     )
     origin |= {key: True for key in (*MEASURED, *PSEUDO_LABELS) if whole.origin.get(key)}
     write_boxes(replace(boxes, origin=origin | ({"input": whole.origin} if whole.origin else {})), output)

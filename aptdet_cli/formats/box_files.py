@@ -1,6 +1,7 @@
 """Reading boxes in any format, and writing them in the one that a name asks for."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,7 @@ __all__ = ["boxes_from", "holds_boxes", "join_boxes", "read_boxes", "streaming_w
 
 StreamingWriter = Callable[[Iterable[Boxes], Path | None], None]
 
+JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[]{])')  # a path may start with a bracket too
 HDF5_SUFFIXES = (".h5", ".hdf5")
 STREAMING_WRITERS: dict[str, StreamingWriter] = {"csv": write_csv, "jsonl": write_json_lines}
 
@@ -44,7 +46,8 @@ def read_boxes(source: Path | None, images_dir: Path | None = None, split: str |
 
 
 def holds_boxes(opened: Input) -> bool:
-    return opened.is_table or format_of(opened) is not None
+    """Any JSON counts, as the head of a pipe may be too short to tell which."""
+    return opened.is_table or bool(JSON_START.match(opened.head)) or format_of(opened) is not None
 
 
 def boxes_from(opened: Input, images_dir: Path | None = None) -> Boxes:

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -40,7 +41,7 @@ CLASS = (
     "categoryid",
 )
 SCORE = ("score", "confidence", "conf")
-BOX_COLUMNS = {
+BOX_COLUMNS: dict[tuple[str, ...], str] = {
     ("xmin", "ymin", "xmax", "ymax"): "voc",
     ("x1", "y1", "x2", "y2"): "corners",
     ("left", "top", "right", "bottom"): "corners",
@@ -56,6 +57,8 @@ BOX_COLUMNS = {
 }
 WITHOUT_HEADER = ["path", "x1", "y1", "x2", "y2", "class"]  # keras-retinanet's
 WRITTEN = ["file_name", "class", "score", "x", "y", "width", "height", "image_width", "image_height"]
+
+log = logging.getLogger(__name__)
 
 
 def recognises(head: bytes) -> bool:
@@ -88,9 +91,11 @@ def parse(file: IO[bytes]) -> Iterator[Record]:
         if number == 0 and _is_header(cells):
             header, headings = cells, _headings(cells)
             columns = _box_columns(headings) or columns
+            if set(headings).isdisjoint(CLASS):
+                log.warning("no column is headed class or label, so every box is an 'object'")
         elif cells != header:  # files that were joined with cat repeat it
             try:
-                if any(cells[len(headings) :]):
+                if any(cells[len(headings) :]) or not set(columns) <= set(headings[: len(cells)]):
                     raise ValueError(f"it has {len(cells)} cells for {len(headings)} columns")
                 yield _record(dict(zip(headings, cells, strict=False)), columns)
             except ValueError as error:

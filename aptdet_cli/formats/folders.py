@@ -49,6 +49,8 @@ def read_folder(source: Path, images_dir: Path | None = None, split: str | None 
         derived = [name for _, name, _ in parts if name not in {part[1] for part in given}]
         label_files.warn_of_files(derived, source, "files of predictions or of aptdet's own")
         parts = given
+    if len(parts) > 1:  # to YOLO, any picture without a text file is background
+        parts = [(f, name, _with_boxes(boxes) if f is YOLO else boxes) for f, name, boxes in parts]
     if not split:
         named = (_split_words(name) for f, name, _ in parts if not f.file_per_image and f is not YOLO)
         per_image = (name for f, names in by_format.items() if f.file_per_image for name in names)
@@ -102,7 +104,7 @@ def _records(
 def _label_files(folder: Path, files: list[str]) -> dict[Format, list[str]]:
     suffixes = tuple({suffix for format_ in FORMATS for suffix in format_.suffixes})
     by_format: dict[Format, list[str]] = defaultdict(list)
-    others = []
+    others: list[str] = []
     for name in (name for name in files if name.lower().endswith(suffixes) and (folder / name).is_file()):
         with (folder / name).open("rb") as file:
             format_ = format_of(Input(name, folder / name, file, b""))
@@ -161,6 +163,10 @@ def _yolo_parts(
             raise
         log.warning("passed over %d YOLO files: %s", len(texts), error)
         return []
+
+
+def _with_boxes(boxes: Boxes) -> Boxes:
+    return boxes.take_images(np.flatnonzero(np.diff(boxes.offsets)))
 
 
 def _each_image_once(parts: list[Part], source: Path) -> list[tuple[str, Boxes]]:

@@ -11,7 +11,7 @@ from aptdet_cli.formats import csv_table, cvat, json_lines, label_studio, labelm
 from aptdet_cli.formats.coco import reading as coco
 from aptdet_cli.formats.records import Parser, parse_records, read_records
 
-SNIFFED_BYTES = 1 << 14
+SNIFFED_BYTES = 1 << 17  # COCO's licences and categories may come before its images
 
 
 @dataclass(frozen=True)

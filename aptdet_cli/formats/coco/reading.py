@@ -28,9 +28,7 @@ def first_character(start: bytes) -> bytes:
 
 
 def recognises(head: bytes) -> bool:
-    return first_character(head) == b"{" and bool(
-        re.search(rb'"(images|annotations|categories)"\s*:\s*\[\s*[]{]', head)
-    )
+    return first_character(head) == b"{" and bool(re.search(rb'"(images|annotations)"\s*:\s*\[\s*[]{]', head))
 
 
 def is_ours(head: bytes) -> bool:
