@@ -23,7 +23,8 @@ FLAGS = (
 
 def make_run(folder, labels, steps=300):
     folder.mkdir()
-    run = Run(folder, {"model": {"detector": "fcos"}}, ONE_CLASS, {}, {"labels": str(labels)})
+    recipe = {"model": {"detector": "fcos", "options": {}}, "schedule": {"decay": "cosine"}}
+    run = Run(folder, recipe, ONE_CLASS, {"recipe": ""}, {"labels": str(labels)})
     write_card(run)
     losses = [{"step": step, "loss": 9 / step, "loss/box": 3 / step} for step in range(1, steps)]
     write_metrics(run, [*losses, {"step": steps, "AP": 0.2, "AP50": 0.4}])

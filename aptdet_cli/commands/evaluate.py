@@ -75,14 +75,17 @@ def evaluate(
     from aptdet_cli.files.inputs import open_input
     from aptdet_cli.files.output import open_output
     from aptdet_cli.formats.box_files import boxes_from, read_boxes
-    from aptdet_cli.formats.coco import first_character, read_coco_results
+    from aptdet_cli.formats.coco import is_results_list, read_coco_results
 
     if str(truth) == "-" and str(source or "-") == "-":
         raise click.UsageError("BOXES and --truth cannot both be standard input")
     real = read_boxes(truth)
-    with open_input(source) as opened:
-        is_results = first_character(opened.head) == b"["
-        found = read_coco_results(opened.file, opened.path, real) if is_results else boxes_from(opened)
+    if source and source.is_dir():
+        found = read_boxes(source)
+    else:
+        with open_input(source) as opened:
+            is_results = is_results_list(opened.head)
+            found = read_coco_results(opened.file, opened.path, real) if is_results else boxes_from(opened)
     card = scorecard.evaluate(
         found,
         real,

@@ -24,7 +24,8 @@ def probe(
     """Measure RUN's backbone by the accuracy of a linear classifier on its pooled features.
 
     DIR holds one folder of images for each class, as ImageNet does. The backbone stays frozen, and
-    sees one central crop of each image.
+    sees one central crop of each image. Features wait in $TMPDIR, at 4 bytes a channel and image, so
+    memory hardly grows with the data.
 
     \b
     Examples:
@@ -39,9 +40,9 @@ def probe(
     from aptdet_cli.detectors.factory import load_detector
     from aptdet_cli.evaluation.probe import probe_backbone
     from aptdet_cli.hardware import choose_device
+    from aptdet_cli.recipes import recipe_of
 
-    result = probe_backbone(
-        load_detector(trained).backbone.to(choose_device(device)), folder, val, size, seed
-    )
+    backbone = load_detector(trained).backbone.to(choose_device(device))
+    result = probe_backbone(backbone, folder, val, size, seed, recipe_of(trained).input.tone)
     line = "top-1 accuracy {accuracy:.1%} on {scored} images of {classes} classes, fitted on {fitted}"
     click.echo(json.dumps(result) if as_json else line.format(**result))

@@ -64,6 +64,10 @@ class Scoring:
         return replace(matches, counted=matches.counted & self.chosen[self.truth.labels, None])
 
 
+def is_pseudo_labels(boxes: Boxes) -> bool:
+    return boxes.classes.clustering is not None or bool(boxes.origin.get("pseudo_labels"))
+
+
 def has_real_classes(found: Boxes, truth: Boxes) -> bool:
     """Whether the classes of `found` can mean anything to `truth`. Those of proposals and clusters cannot."""
     made_up = found.classes.clustering or truth.classes.clustering or found.classes == ONE_CLASS
@@ -81,7 +85,7 @@ def prepare_scoring(
     if missing not in MISSING or (max_boxes is not None and max_boxes < 1):
         raise ValueError(f"missing must be one of {MISSING}, and max_boxes at least 1")
     found, truth = align_images(found, truth, missing)
-    pseudo_labels = found.classes.clustering is not None or not has_real_classes(found, truth)
+    pseudo_labels = is_pseudo_labels(found) or not has_real_classes(found, truth)
     if not class_agnostic and not has_real_classes(found, truth):
         log.warning(
             "proposals and pseudo-classes are not the truth's classes: scoring as with --class-agnostic"

@@ -36,10 +36,15 @@ class Chart:
 
 
 def line_chart(
-    title: str, series: Sequence[Series], x_label: str, y_label: str, steps: bool = False
+    title: str,
+    series: Sequence[Series],
+    x_label: str,
+    y_label: str,
+    steps: bool = False,
+    colours: Sequence[str] = COLOURS,
 ) -> Chart:
     """With `steps`, each series is a histogram: x holds the edges of its bins."""
-    legend = [(name, COLOURS[number % len(COLOURS)]) for number, (name, _, _) in enumerate(series)]
+    legend = [(name, colours[number % len(colours)]) for number, (name, _, _) in enumerate(series)]
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(6.4, 3), layout="constrained")
         axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)

@@ -7,23 +7,29 @@ from typing import Any
 
 import jinja2
 import numpy as np
-from PIL import Image
 
 from aptdet_cli.boxes import Boxes, ImageSet
 from aptdet_cli.errors import UserError
-from aptdet_cli.evaluation.scorecard import evaluate, has_real_classes
-from aptdet_cli.files.images import BrokenImage, Skips
+from aptdet_cli.evaluation.scorecard import (
+    Scoring,
+    has_real_classes,
+    is_pseudo_labels,
+    prepare_scoring,
+    scorecard,
+)
 from aptdet_cli.formats.box_files import read_boxes
 from aptdet_cli.formats.locating import checked_images
 from aptdet_cli.formats.runs import Run, open_run
 from aptdet_cli.pictures import drawing
 from aptdet_cli.pictures.charts import Chart, line_chart, training_charts
-from aptdet_cli.pictures.gallery import data_uri, gallery
+from aptdet_cli.pictures.colours import box_colours, class_palette
+from aptdet_cli.pictures.crops import class_crops
+from aptdet_cli.pictures.mistakes import mistakes
+from aptdet_cli.pictures.overlays import overlay, photos
 from aptdet_cli.pictures.sampling import Choice
 
-MAX_SAMPLES = 48
-MAX_BOXES_PER_SAMPLE = 300
-SAMPLE_SIDE = 560
+USUAL_SAMPLES, MAX_SAMPLES = 8, 48
+USUAL_MIN_SCORE = 0.3
 SIZE_EDGES = np.linspace(0, 100, 26)
 
 log = logging.getLogger(__name__)
@@ -58,13 +64,25 @@ class Report:
     def add_boxes(self, name: str, boxes: Boxes) -> None:
         if self.sample is None:
             self.sample = boxes.images, self.choice.images(boxes.images, self.truth)
+        scoring = None if self.truth is None else _scoring(name, boxes, self.truth)
+        card, choice, seen = scorecard(scoring) if scoring else {}, self.choice, None
+        if boxes.scores is not None and not is_pseudo_labels(boxes):
+            best = USUAL_MIN_SCORE if card.get("best_min_score") is None else card["best_min_score"]
+            min_score = best if choice.min_score is None else choice.min_score
+            seen = scoring and mistakes(scoring, card, boxes.images, min_score)
+            if self.runs and choice.max_boxes is None:  # a run's detections, as its user would get them
+                choice = replace(choice, min_score=min_score)
+        shown = choice.over_min_score(boxes)
         self.files.append(
-            _statistics(name, boxes)
+            _statistics(name, shown)
             | {
                 "pseudo": boxes.classes.clustering is not None,
-                "views": self.choice.boxes_on(*self.sample, boxes),
-                "shelves": gallery(boxes, self.choice.seed),
-                "card": None if self.truth is None else _scores(name, boxes, self.truth),
+                "choice": None if boxes.scores is None else choice,
+                "weaker": len(boxes) - len(shown),
+                "views": choice.boxes_on(*self.sample, shown),
+                "crops": class_crops(shown, choice.seed),
+                "card": card,
+                "mistakes": seen,
             }
         )
 
@@ -86,14 +104,13 @@ class Report:
             runs=self.runs,
             columns=columns,
             scored=self.truth is not None,
-            choice=self.choice,
             samples=_samples(*self.sample, columns) if self.sample else [],
             charts=_distributions(columns) if columns else [],
         )
 
 
 def build_report(sources: list[Path], truth: Boxes | None, images_dir: Path | None, choice: Choice) -> str:
-    report = Report(replace(choice, count=min(choice.count, MAX_SAMPLES)), truth)
+    report = Report(replace(choice, count=min(choice.count or USUAL_SAMPLES, MAX_SAMPLES)), truth)
     runs = [open_run(source) for source in sources if source.is_dir()]
     for run in runs:
         report.add_run(run)
@@ -127,11 +144,9 @@ def _statistics(name: str, boxes: Boxes) -> dict[str, Any]:
     }
 
 
-def _scores(name: str, boxes: Boxes, truth: Boxes) -> dict[str, Any] | None:
+def _scoring(name: str, boxes: Boxes, truth: Boxes) -> Scoring | None:
     try:
-        return evaluate(
-            boxes, truth, class_agnostic=not has_real_classes(boxes, truth), masks=False, missing="skip"
-        )
+        return prepare_scoring(boxes, truth, not has_real_classes(boxes, truth), missing="skip")
     except UserError as error:
         log.warning("%s is not scored: %s", name, error)
         return None
@@ -154,38 +169,12 @@ def _distributions(columns: list[dict[str, Any]]) -> list[Chart]:
 
 
 def _samples(images: ImageSet, chosen: np.ndarray, columns: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    samples, skips = [], Skips(len(images))
-    for number, image in enumerate(chosen):
-        try:
-            picture = drawing.load_picture(images.path(image), SAMPLE_SIDE)
-        except BrokenImage as error:
-            skips.add(images.names[image], str(error))
-            continue
+    palette, samples = class_palette(view for column in columns for view in column["views"]), []
+    for number, photo in photos(images, chosen):
         views = [column["views"][number] for column in columns]
-        overlays = [None if view is None else _overlay(view, picture) for view in views]
-        samples.append(
-            {
-                "name": images.names[image],
-                "uri": data_uri(picture),
-                "size": picture.size,
-                "overlays": overlays,
-            }
-        )
+        overlays = [
+            None if view is None else overlay(view, box_colours(view, palette), photo["size"])
+            for view in views
+        ]
+        samples.append(photo | {"overlays": overlays})
     return samples
-
-
-def _overlay(boxes: Boxes, picture: Image.Image) -> dict[str, Any]:
-    boxes = boxes.keep(np.arange(len(boxes)) < MAX_BOXES_PER_SAMPLE)
-    frames = drawing.corners(boxes, picture.size).round().astype(int).tolist()
-    shapes = [
-        {
-            "corners": frames[row],
-            "colour": bytes(drawing.colour(boxes, row)).hex(),
-            "text": drawing.caption(boxes, row),
-        }
-        for row in np.argsort(
-            -boxes.xywh[:, 2:].prod(axis=1)
-        )  # small ones last, where the pointer reaches them
-    ]
-    masks = boxes.masks and data_uri(drawing.mask_layer(boxes, picture.size), lossless=True)
-    return {"shapes": shapes, "masks": masks}

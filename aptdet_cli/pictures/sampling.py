@@ -10,13 +10,24 @@ from aptdet_cli.errors import UserError
 from aptdet_cli.evaluation.aligning import check_sizes
 from aptdet_cli.evaluation.metrics import best_boxes
 
+DEFAULT_MAX_BOXES = 15
+
 
 @dataclass(frozen=True)
 class Choice:
-    count: int  # of images
-    max_boxes: int
+    count: int | None  # of images; None for all
+    max_boxes: int | None
     min_score: float | None
     seed: int
+
+    @property
+    def limit(self) -> int | None:
+        return self.max_boxes or (DEFAULT_MAX_BOXES if self.min_score is None else None)
+
+    @property
+    def description(self) -> str:
+        boxes = f"each image's {self.limit} best boxes" if self.limit else "all boxes"
+        return boxes if self.min_score is None else f"{boxes} that score {self.min_score:g} or more"
 
     def images(self, images: ImageSet, truth: Boxes | None) -> np.ndarray:
         """The positions of random images, among those that the truth has too."""
@@ -42,9 +53,14 @@ class Choice:
             for image in chosen
         ]
 
+    def over_min_score(self, boxes: Boxes) -> Boxes:
+        return (
+            boxes
+            if boxes.scores is None or self.min_score is None
+            else boxes.keep(boxes.scores >= self.min_score)
+        )
+
     def _worth_drawing(self, boxes: Boxes) -> Boxes:
         if boxes.scores is None:  # real labels have no best ones
             return boxes
-        if self.min_score is not None:
-            boxes = boxes.keep(boxes.scores >= self.min_score)
-        return best_boxes(boxes, self.max_boxes)
+        return best_boxes(self.over_min_score(boxes), self.limit or len(boxes))

@@ -1,10 +1,7 @@
 """Crops of each class, which show at a glance what a pseudo-class stands for."""
 
-import base64
-import io
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -12,6 +9,7 @@ from PIL import Image
 from aptdet_cli.boxes import Boxes
 from aptdet_cli.files.images import BrokenImage
 from aptdet_cli.pictures.drawing import corners, load_picture, shorten
+from aptdet_cli.pictures.overlays import data_uri
 
 MAX_CLASSES = 96
 CROPS_PER_CLASS = 8
@@ -21,42 +19,36 @@ CANDIDATES = 200  # the best boxes of a class, among which crops of different im
 
 
 @dataclass(frozen=True)
-class Shelf:
+class ClassCrops:
     name: str
     count: int
     crops: list[tuple[str, str]] = field(default_factory=list)  # picture and image name
 
 
-def data_uri(picture: Image.Image, **settings: Any) -> str:
-    buffer = io.BytesIO()
-    picture.save(buffer, "WEBP", method=2, **({"quality": 70} | settings))
-    return f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}"
-
-
-def gallery(boxes: Boxes, seed: int) -> list[Shelf]:
+def class_crops(boxes: Boxes, seed: int) -> list[ClassCrops]:
     """The largest classes first, each with its best-scored boxes, or random ones where there is no score."""
     counts = np.bincount(boxes.labels, minlength=len(boxes.classes))
     labels = [label for label in np.argsort(-counts, kind="stable")[:MAX_CLASSES] if counts[label]]
-    shelves = [Shelf(shorten(boxes.classes.names[label]), int(counts[label])) for label in labels]
+    classes = [ClassCrops(shorten(boxes.classes.names[label]), int(counts[label])) for label in labels]
     wanted, random = defaultdict(list), np.random.default_rng(seed)
-    for shelf, label in zip(shelves, labels, strict=True):
+    for entry, label in zip(classes, labels, strict=True):
         for image, row in _examples(boxes, label, random):
-            wanted[image].append((shelf, row))
+            wanted[image].append((entry, row))
     for image, places in wanted.items():  # each image is opened once
         try:
             picture = load_picture(boxes.images.path(image), SOURCE_SIDE)
         except BrokenImage:
             continue
         frames = corners(boxes.take_images(np.array([image])), picture.size)
-        for shelf, row in places:
+        for entry, row in places:
             left, top, right, bottom = frames[row - boxes.offsets[image]]
             if longest := max(right - left, bottom - top):
                 width, height = (
                     max(1, round(side * CROP_SIDE / longest)) for side in (right - left, bottom - top)
                 )
                 crop = picture.resize((width, height), Image.Resampling.BICUBIC, (left, top, right, bottom))
-                shelf.crops.append((data_uri(crop), shorten(boxes.images.names[image])))
-    return shelves
+                entry.crops.append((data_uri(crop), shorten(boxes.images.names[image])))
+    return classes
 
 
 def _examples(boxes: Boxes, label: int, random: np.random.Generator) -> list[tuple[int, int]]:
