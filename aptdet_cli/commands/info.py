@@ -14,8 +14,8 @@ from aptdet_cli.commands import options
 def info(files: tuple[Path, ...], check: bool, as_json: bool, field: str | None) -> None:
     """Say what a file or run holds, and check it.
 
-    FILE is feature maps, proposals or boxes, in a file or a pipe, or the folder of a run. The summary
-    gives its contents, where its images are, and the commands and settings that made it.
+    FILE is feature maps, proposals or boxes, in a file or a pipe, a folder of labels, or a run. The
+    summary gives its contents, where its images are, and the commands and settings that made it.
 
     With --check, every checksum of an HDF5 file, a stream or a model is tested. COCO JSON has none, so
     it is only parsed. Each cut or damaged FILE is named on standard error, and the status is then 1.

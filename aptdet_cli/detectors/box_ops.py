@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import batched_nms, box_area, clip_boxes_to_image, remove_small_boxes
 
 from aptdet_cli.detectors.interface import Batch, Detections
@@ -12,8 +11,9 @@ NMS_CANDIDATES = 3000  # of the millions of box and class pairs that 2048 classe
 
 def pad_rows(parts: list[Tensor]) -> Tensor:
     """Each image's [n, ...] -> [B, most n, ...], padded with zeros, in as few launches whatever B is."""
-    counts, first = [len(part) for part in parts], parts[0]
-    rows = pad_sequence(list(torch.arange(sum(counts)).split(counts)), batch_first=True, padding_value=-1)
+    counts, first = torch.tensor([[len(part)] for part in parts]), parts[0]
+    places = torch.arange(max(map(len, parts)))
+    rows = torch.where(places < counts, counts.cumsum(0) - counts + places, -1)
     return torch.cat([*parts, first.new_zeros(1, *first.shape[1:])])[rows.to(first.device, non_blocking=True)]
 
 

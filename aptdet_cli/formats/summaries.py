@@ -8,12 +8,13 @@ import numpy as np
 from aptdet_cli.boxes import Boxes, Classes
 from aptdet_cli.files.inputs import Input, open_input
 from aptdet_cli.files.provenance import Origin, find_root, history
-from aptdet_cli.formats.box_files import boxes_from
+from aptdet_cli.formats.box_files import boxes_from, read_boxes
 from aptdet_cli.formats.hdf5.box_columns import boxes_in
 from aptdet_cli.formats.hdf5.file import Columns, join_blocks, unpack_json
 from aptdet_cli.formats.hdf5.tables import VERSION, Table, open_table
-from aptdet_cli.formats.runs import check_run, open_run
+from aptdet_cli.formats.runs import CARD, check_run, open_run
 from aptdet_cli.formats.table import format_of
+from aptdet_cli.formats.yolo.settings import YAML_SUFFIXES
 
 Facts = dict[str, Any]
 Lines = list[tuple[str, str]]
@@ -24,8 +25,10 @@ MOST_NAMED = 10
 
 def summarise(source: Path | None, check: bool) -> Facts:
     """With `check`, read every byte that carries data, and so test every checksum."""
-    if source is not None and source.is_dir():
+    if source is not None and (source / CARD).is_file():
         return _run_facts(source, check)
+    if source is not None and (source.is_dir() or source.suffix in YAML_SUFFIXES):
+        return {"kind": "boxes", "format": "a folder of labels"} | _box_facts(read_boxes(source))
     with open_input(source) as opened:
         if not opened.is_table:
             known = format_of(opened)

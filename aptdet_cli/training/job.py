@@ -17,7 +17,7 @@ from aptdet_cli.detectors.factory import build_detector, start_from
 from aptdet_cli.detectors.interface import Detector
 from aptdet_cli.evaluation.metrics import score_boxes
 from aptdet_cli.formats.runs import Run, check_run, claim_run, open_run
-from aptdet_cli.inference import detect_all
+from aptdet_cli.inference import Selection, detect_all
 from aptdet_cli.recipes import recipe_of
 from aptdet_cli.training.distributed import Ranks, join_ranks
 from aptdet_cli.training.loop import run_loop
@@ -90,5 +90,6 @@ def _train(plan: Plan, detector: Detector, request: Request, ranks: Ranks) -> No
 
 def _validate(detector: Detector, run: Run, cache: ImageCache, truth: Boxes) -> dict[str, float]:
     class_agnostic = run.classes.clustering is not None or run.classes == ONE_CLASS
-    found = detect_all(detector, run.classes, cache, masks=False)
+    selection = Selection(max(Selection.max_boxes, run.origin["most boxes"]))
+    found = detect_all(detector, run.classes, cache, selection, masks=False)
     return score_boxes(found, truth, class_agnostic=class_agnostic)

@@ -37,7 +37,7 @@ class Stepper:
         if ranks.world_size > 1:
             # Mask heads and last layers may be unused. Looking for them also keeps DDP from regrouping
             # its buckets after the first step, which would make a resumed run add in another order.
-            self.ddp = DistributedDataParallel(detector, broadcast_buffers=False, find_unused_parameters=True)
+            self.ddp = DistributedDataParallel(detector, find_unused_parameters=True)
 
     def step(self, batches: list[Batch], rate: float) -> dict[str, float] | None:
         """Learn from this rank's batches. Returns the losses, or None, with no change, if not finite."""

@@ -39,7 +39,8 @@ def mlflow(run: Run, first_step: int) -> Iterator[Track]:
     run_id = begun[0].info.run_id if begun else None
     with mlflow.start_run(run_id, run_name=run.folder.name, tags={"aptdet": _key(run)}):
         mlflow.log_params(dotted(run.recipe))
-        yield mlflow.log_metrics
+        # In a file store, a metric "loss" cannot stand beside a folder "loss/".
+        yield lambda values, step: mlflow.log_metrics({k.replace("/", "."): values[k] for k in values}, step)
 
 
 def _key(run: Run) -> str:

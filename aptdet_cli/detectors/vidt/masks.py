@@ -55,13 +55,13 @@ class TokenLabeller(nn.Module):
 
     def forward(self, maps: list[Tensor], target: Target, size: tuple[int, int], height: int) -> Tensor:
         """[2] the focal and dice losses of one image's [C, h, w] maps, in a batch `height` pixels high."""
-        has = has_mask(target.masks, torch.arange(len(target.boxes), device=target.boxes.device))
-        if target.masks is None or not has.any():
+        if target.masks is None or not len(target.masks):
             return target.boxes.new_zeros(2)
+        has = has_mask(target.masks, torch.arange(len(target.boxes), device=target.boxes.device))
         covered, owners = target.masks.max(0)  # where masks overlap, the earliest is taken
-        ys, xs = covered.nonzero().T
-        labels = target.labels[owners[ys, xs]]
-        unknown = torch.cat([target.crowds, target.boxes[~has]])
+        ys, xs = (torch.arange(side, device=covered.device) for side in covered.shape)
+        outputs = target.labels[owners] + 1
+        unknown = torch.cat([target.crowds, target.boxes * ~has[:, None]])
         losses = []
         for level in maps:
             stride = height // level.shape[1]
@@ -69,12 +69,13 @@ class TokenLabeller(nn.Module):
             logits = self.classifier(self.hidden(cells)).float()  # [h, w, 1 + classes]
             # Pixels are counted into cells: one-hot maps at full size would take gigabytes.
             wanted = torch.zeros_like(logits)
-            share = logits.new_tensor(1 / stride**2)
-            wanted.index_put_((ys // stride, xs // stride, labels + 1), share, accumulate=True)
+            wanted.index_put_(
+                (ys[:, None] // stride, xs // stride, outputs), covered / stride**2, accumulate=True
+            )
             wanted[..., 0] = wanted.sum(2)
             known = ~_cells_in(unknown / stride, *cells.shape[:2])
-            losses.append(_focal_and_dice(logits[known], wanted[known]))
-        return torch.stack(losses).sum(0)
+            losses.append(_focal_and_dice(logits, wanted, known[..., None]))
+        return torch.stack(losses).sum(0) * has.any()
 
 
 def _cells_in(boxes: Tensor, height: int, width: int) -> Tensor:
@@ -84,8 +85,9 @@ def _cells_in(boxes: Tensor, height: int, width: int) -> Tensor:
     return (((top < ys) & (ys < bottom))[:, :, None] & ((left < xs) & (xs < right))[:, None, :]).any(0)
 
 
-def _focal_and_dice(logits: Tensor, wanted: Tensor) -> Tensor:
-    focal = sigmoid_focal_loss(logits, wanted, reduction="sum") / max(1, len(logits))
-    found = logits.sigmoid()
+def _focal_and_dice(logits: Tensor, wanted: Tensor, known: Tensor) -> Tensor:
+    """Cells are left out by weight, as boolean indexing waits for the device."""
+    focal = (sigmoid_focal_loss(logits, wanted) * known).sum() / known.sum().clamp(min=1)
+    found, wanted = logits.sigmoid() * known, wanted * known
     dice = 1 - (2 * (found * wanted).sum() + 1) / (found.sum() + wanted.sum() + 1)
     return torch.stack([focal, dice])
