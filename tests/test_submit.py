@@ -96,6 +96,7 @@ def test_resources_suit_each_job(project):
     assert "--gres=gpu:1" in jobs["finetune"] and "--nodes=2" not in jobs["finetune"]
     assert "--gres" not in jobs["cluster"] and "--partition=cpu" in jobs["cluster"]
     assert "--mem=58G" in jobs["cluster"] and "--mem=16G" in jobs["propose"]
+    assert "--mem=170G" in jobs["stage1"]
 
 
 @pytest.mark.parametrize("failing", ["--weights lost.pth", "--encoder quick --weights hub"])

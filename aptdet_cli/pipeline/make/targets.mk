@@ -57,7 +57,7 @@ stage2: $(call results,stage0.h5 stage1 stage1.h5 stage2 stage2.h5 report.html) 
 	@echo "Report: $(OUT)/report.html"
 gallery: $(call results,gallery.html gallery.json)
 	@echo "Gallery: $<"
-	@echo "Name its tiles, save names.csv, and repeat this command with: finetune NAMES=names.csv"
+	@echo "Name its tiles and save them. Then, with the same settings: make finetune NAMES=names.csv"
 $(eval $(call reported,finetune,$(detector)))
 
 ifneq ($(filter cassl compare,$(goals)),)

@@ -21,7 +21,9 @@ done
 for program in "${APTDET:=aptdet}" make sbatch; do
   command -v "${program%% *}" >/dev/null || fail "$program is not on PATH; load it in $settings"
 done
-grep -q steps.mk Makefile || fail "the Makefile is older than this script; delete it, and run: aptdet init ."
+for file in Makefile slurm/job.sh; do
+  grep -q make/step "$file" || fail "$file is older than this script; delete it, and run: aptdet init ."
+done
 array_limit=$(scontrol show config | grep -Eio '(MaxArraySize *= |max_array_tasks=)[0-9]+' | tr -dc '0-9\n' | sort -n | sed -n 1p)
 ((array_limit)) || fail "this cluster allows no job arrays; run make inside one job"
 
@@ -87,13 +89,14 @@ fi
 
 # submit NAME GPUS_PER_NODE [SBATCH_OPTION...]: queue $step, to start when the jobs in $after have succeeded.
 submit() {
-  local name=$1 gpus=$2 tasks=$(($2 > 1 ? $2 : 1)) partition=$PARTITION log=%x-%j memory=$MEMORY
+  local name=$1 gpus=$2 tasks=$(($2 > 1 ? $2 : 1)) partition=$PARTITION log=%x-%j boxes_gb=$((images / 30000))
   local options=(--parsable --job-name="$name" --export=ALL --requeue --open-mode=append --nodes=1)
   if ((gpus)); then options+=(--gres="gpu:$gpus"); else partition=${CPU_PARTITION:-$PARTITION}; fi
   [[ $job == shards ]] && log=%x-%A_%a
-  # Room for the program, and for 100 boxes an image at 350 bytes each. A shard holds few of them.
-  [[ $memory == auto ]] && memory=$((16 + images / 30000))G && [[ $job == shards ]] && memory=16G
-  [[ $memory =~ ^([0-9]+)(.?)$ ]] && options+=(--mem="$((BASH_REMATCH[1] * tasks))${BASH_REMATCH[2]}")
+  # A node's tasks share one copy of the boxes: 100 an image, at 350 bytes each. A shard holds few of them.
+  [[ $job == shards ]] && boxes_gb=0
+  [[ $MEMORY == auto ]] && options+=(--mem="$((16 * tasks + boxes_gb))G")
+  [[ $MEMORY =~ ^([0-9]+)(.?)$ ]] && options+=(--mem="$((BASH_REMATCH[1] * tasks))${BASH_REMATCH[2]}")
   options+=(--ntasks-per-node=$tasks --output="${folder//%/%%}/logs/$log.log")
   options+=(${CPUS:+--cpus-per-task="$CPUS"} ${TIME:+--time="$TIME"})
   options+=(${partition:+--partition="$partition"} ${ACCOUNT:+--account="$ACCOUNT"})
