@@ -102,6 +102,6 @@ def test_a_shell_of_srun_pty_is_one_process_but_an_srun_typed_there_is_not(termi
     code += "from aptdet_cli.training.launcher import world_size; raise SystemExit(world_size())"
     env = os.environ | {"SLURM_STEP_NUM_TASKS": "8", "SLURM_PTY_PORT": "1"}
     ours, theirs = pty.openpty()
-    with open(ours), open(theirs):
+    with os.fdopen(ours), os.fdopen(theirs):
         done = subprocess.run([sys.executable, "-c", code], env=env, stdin=theirs, start_new_session=True)
     assert done.returncode == expected

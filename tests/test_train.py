@@ -202,7 +202,7 @@ def test_crowds_and_empty_images_train():
     assert "not finite" not in said and "5 of the 6 images have no boxes" in said
     assert open_run(Path("run")).origin["most boxes"] == 2
     edit_labels("crowds.json", lambda coco: [box.update(iscrowd=1) for box in coco["annotations"]])
-    assert "all 12 boxes have iscrowd 1" in aptdet("train", "crowds.json", "-o", "x", status=1).stderr
+    assert "all its boxes have iscrowd 1" in aptdet("train", "crowds.json", "-o", "x", status=1).stderr
 
 
 def test_a_layer_that_the_backbone_lacks_is_refused_before_a_run_is_made():

@@ -46,6 +46,6 @@ def _check_has_objects(labels: Boxes, name: str) -> None:
         raise UserError(f"{name}: there are no boxes in it; give a file that has some")
     if labels.crowd is not None and labels.crowd.all():
         raise UserError(
-            f"{name}: all {len(labels)} boxes have iscrowd 1 or are difficult, so none is learnt; "
+            f"{name}: all its boxes have iscrowd 1 or are difficult, so none is learnt; "
             "set iscrowd to 0 for single objects"
         )

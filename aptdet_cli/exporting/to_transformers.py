@@ -71,8 +71,8 @@ def _deformable_detr(detector: Any, config: Any) -> Any:
         head = layer % len(detector.class_embed)
         model.class_embed[layer].load_state_dict(detector.class_embed[head].state_dict())
         model.bbox_embed[layer].load_state_dict(detector.bbox_embed[head].state_dict())
-    if config.with_box_refine:
-        model.model.decoder.bbox_embed.load_state_dict(model.bbox_embed.state_dict())
+    if config.with_box_refine:  # a copy: transformers 5.17 saves a shared module once, and then misses it
+        model.model.decoder.bbox_embed = copy.deepcopy(model.bbox_embed)
     return model
 
 

@@ -115,7 +115,7 @@ def _differences(stored: Run, wanted: Run) -> list[str]:
 
 def dotted(tables: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """A recipe's values by names such as "schedule.lr" and "model.options.width", with lists for tuples."""
-    values = {}
+    values: dict[str, Any] = {}
     for key, value in tables.items():
         if isinstance(value, dict) and prefix in ("", "model."):
             values |= dotted(value, f"{prefix}{key}.")

@@ -16,7 +16,7 @@ class Settings:
 
 
 Kind = TypeVar("Kind", bound=Settings)
-_adapter = cache(TypeAdapter)
+_adapter: Any = cache(TypeAdapter)
 
 
 def key(default: Any, meaning: str, **limits: float) -> Any:

@@ -14,7 +14,12 @@ def tensorboard(run: Run, first_step: int) -> Iterator[Track]:
     from torch.utils.tensorboard import SummaryWriter
 
     with closing(SummaryWriter(run.folder / "tensorboard", purge_step=first_step)) as board:
-        yield lambda values, step: [board.add_scalar(name, value, step) for name, value in values.items()]
+
+        def track(values: dict[str, float], step: int) -> None:
+            for name, value in values.items():
+                board.add_scalar(name, value, step)
+
+        yield track
 
 
 @contextmanager
