@@ -21,6 +21,7 @@ from aptdet_cli.commands import options
     metavar="N",
     help="Keep each image's N best proposals.",
 )
+@click.option("--keep-scores", is_flag=True, help="Leave the scores as `aptdet propose` gave them.")
 @options.output
 @options.images
 @options.seed
@@ -29,6 +30,7 @@ def cluster(
     proposals: tuple[Path, ...],
     num_classes: int | None,
     max_boxes: int | None,
+    keep_scores: bool,
     output: Path | None,
     images_dir: Path | None,
     seed: int,
@@ -42,7 +44,10 @@ def cluster(
     PROPOSALS are one file, all the shards of one job in any order, or separate files made with one
     encoder. Shards give exactly the unsharded result; a missing, repeated or foreign one is refused.
 
-    The output keeps the scores and masks, and is what `aptdet train` takes for stage 1. It is HDF5 if
+    Proposals of the `trees` method are then rescored: a box ranks higher where its class recurs at one
+    size and scores well across the whole set.
+
+    The output keeps the boxes and masks, and is what `aptdet train` takes for stage 1. It is HDF5 if
     FILE ends in .h5, and otherwise COCO JSON.
 
     \b
@@ -57,5 +62,5 @@ def cluster(
 
     check_output(output, binary_data=False)
     with open_proposal_set(proposals or [None], images_dir, max_boxes) as joined:
-        boxes = cluster_proposals(joined, num_classes, seed)
+        boxes = cluster_proposals(joined, num_classes, seed, keep_scores)
     write_boxes(boxes, output)

@@ -16,7 +16,7 @@ def _parse_layers(ctx: click.Context, param: click.Parameter, text: str | None) 
 
 
 @click.command()
-@click.argument("images", required=False, type=options.PATH)
+@click.argument("images", nargs=-1, type=options.PATH)
 @click.option(
     "--encoder",
     metavar="NAME",
@@ -42,8 +42,17 @@ def _parse_layers(ctx: click.Context, param: click.Parameter, text: str | None) 
     help="Resize the short side to this, or less where the long side would pass 1.75 times it.",
 )
 @click.option(
+    "--scale",
+    type=click.FloatRange(0, 4),
+    metavar="FACTOR",
+    help="Also look at each image in tiles, at FACTOR times its own size, where --size shows less. 0 never"
+    " tiles. Default: up to 1, for large images that are full of small things.",
+)
+@click.option(
     "--batch-size", type=click.IntRange(min=1), metavar="N", help="Default: 32 on a GPU, 1 on each CPU core."
 )
+@options.every
+@options.all_frames
 @options.output
 @options.images
 @options.shard
@@ -51,12 +60,15 @@ def _parse_layers(ctx: click.Context, param: click.Parameter, text: str | None) 
 @options.seed
 @options.quiet
 def featurize(
-    images: Path | None,
+    images: tuple[Path, ...],
     encoder: str | None,
     weights: str,
     layers: list[int] | None,
     size: int,
+    scale: float | None,
     batch_size: int | None,
+    every: float | None,
+    all_frames: bool,
     output: Path | None,
     images_dir: Path | None,
     shard: tuple[int, int] | None,
@@ -65,10 +77,14 @@ def featurize(
 ) -> None:
     """Turn images into self-supervised feature maps.
 
-    IMAGES is a folder, which is searched recursively, a boxes file, or a list of paths. Each image is
-    turned upright and resized with its aspect ratio kept. The output holds the maps of the chosen
-    layers, a ViT's attention keys at the last of them, and the resized pixels, so `aptdet propose` needs
-    nothing else. That is about 4 MB an image: pipe it, unless you want to try several methods.
+    IMAGES are images, videos, folders, which are searched recursively, a boxes file, or a list of paths.
+    Each image is turned upright and resized with its aspect ratio kept, or on a GPU to the nearest of a few
+    ratios. The output holds the maps of the chosen layers, a ViT's attention keys at the last of them, and
+    the resized pixels, so `aptdet propose` needs nothing else. That is about 4 MB an image: pipe it, unless
+    you want to try several methods.
+
+    A large image whose things would shrink to specks, as from a drone or a microscope, is followed by
+    overlapping tiles, each of which costs as much as an image. An ordinary photo is not, however large.
 
     A broken image is skipped, named and recorded in the output. The command fails if more than a tenth
     of the images are broken; a small input may lose five, but not more than half.
@@ -79,6 +95,7 @@ def featurize(
     \b
     Examples:
       aptdet featurize photos | aptdet propose -o proposals.h5
+      aptdet featurize survey --scale 0.5 | aptdet propose -o proposals.h5
       find photos -name '*.jpg' | aptdet featurize --shard 0/8 -o features.h5
       aptdet featurize photos --encoder resnet50 --weights dino_resnet50_pretrain.pth -o features.h5
     """
@@ -90,16 +107,16 @@ def featurize(
     from aptdet_cli.formats.sources import find_images
 
     check_output(output, binary_data=True)
-    chosen, mark = take_shard(find_images(images, images_dir), shard)
+    chosen, mark = take_shard(find_images(images, images_dir, every, distinct=not all_frames), shard)
 
     from aptdet_cli.backbones import backbone_name_in
     from aptdet_cli.discovery.encoder import Encoder, featurize_images
     from aptdet_cli.hardware import choose_device
-    from aptdet_cli.progress import progress
 
     if encoder is None and weights not in ("hub", "none"):
         encoder = backbone_name_in(weights)
     network = Encoder(encoder or DEFAULT_ENCODER, weights, layers, choose_device(device), seed)
-    origin = made_by("featurize", **network.settings(), size=size) | ({"shard": mark} if mark else {})
-    records = progress(featurize_images(chosen, network, size, batch_size), len(chosen), "images")
+    settings = network.settings() | {"size": size} | ({} if scale is None else {"scale": scale})
+    origin = made_by("featurize", **settings) | ({"shard": mark} if mark else {})
+    records = featurize_images(chosen, network, size, scale, batch_size)
     write_features(records, Header(chosen.root, origin, len(chosen)), output)

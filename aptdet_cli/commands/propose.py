@@ -16,9 +16,8 @@ from aptdet_cli.commands import options
 @click.option(
     "--max-boxes",
     type=click.IntRange(1, 1000),
-    default=100,
     metavar="N",
-    help="Keep the N best regions of each image.",
+    help="Keep the N best regions of each image. Default: 100, or 100 for each tile of a tiled one.",
 )
 @click.option(
     "--batch-size", type=click.IntRange(min=1), metavar="N", help="Default: 32 on a GPU, 1 on each CPU core."
@@ -31,7 +30,7 @@ from aptdet_cli.commands import options
 def propose(
     features: Path | None,
     method: str,
-    max_boxes: int,
+    max_boxes: int | None,
     batch_size: int | None,
     output: Path | None,
     images_dir: Path | None,
@@ -42,7 +41,8 @@ def propose(
 
     FEATURES come from `aptdet featurize`; no image is opened. Each proposal has a box, a mask, a score
     over 0 and up to 1, and a descriptor: the encoder's last layer, averaged over the mask. An image's
-    proposals come best first, so a smaller --max-boxes gives the start of the same list.
+    proposals come best first, so a smaller --max-boxes gives the start of the same list. Those of a
+    tiled image are joined across its seams, and may then differ a little.
 
     `trees` merges superpixels by features and colour in several ways, and keeps the regions that stand
     out from their surroundings and that the trees agree on. It recalls the most objects.
@@ -59,7 +59,7 @@ def propose(
       aptdet propose features.h5 --method spectral --max-boxes 36 | aptdet cluster -o stage0.h5
     """
     from aptdet_cli.files.output import check_output
-    from aptdet_cli.files.provenance import made_from
+    from aptdet_cli.files.provenance import MEASURED, PSEUDO_LABELS, made_from
     from aptdet_cli.formats.hdf5.features import read_features
     from aptdet_cli.formats.hdf5.proposals import write_proposals
     from aptdet_cli.formats.hdf5.records import Header
@@ -74,6 +74,7 @@ def propose(
     chosen_device = choose_device(device)
     with read_features(features, images_dir) as (header, records):
         origin = made_from(header.origin, "propose", method=method, max_boxes=max_boxes, seed=seed)
+        origin |= MEASURED | PSEUDO_LABELS
         proposals = propose_regions(records, method, max_boxes, chosen_device, batch_size, seed)
         shown = progress(proposals, header.count, "images", bar=not header.live)
         write_proposals(shown, Header(header.root, origin, header.count), output)

@@ -73,6 +73,11 @@ def leading_eigenvectors(matrix: Tensor, count: int, seed: int) -> Tensor:
     return basis @ rotation.flip(-1)[..., :count]
 
 
+def load_linalg(device: torch.device) -> None:
+    """Call before threads start: torch loads its CUDA solvers at first use, which two at once break."""
+    _orthonormal(torch.ones(1, 1, 1, device=device))
+
+
 def _random_start(matrix: Tensor, count: int, seed: int) -> Tensor:
     """The same vectors for every image, so that its place in a batch does not matter."""
     start = torch.randn(matrix.shape[1], count, generator=torch.Generator().manual_seed(seed))

@@ -2,30 +2,33 @@
 
 import hashlib
 import logging
+import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from timm.models import VisionTransformer
 from torch import Tensor
 
 from aptdet_cli.amp import frozen_precision
 from aptdet_cli.backbones import load_backbone
 from aptdet_cli.boxes import ImageSet
-from aptdet_cli.discovery import workers
+from aptdet_cli.discovery import workers, zooming
 from aptdet_cli.errors import UserError
-from aptdet_cli.files.images import BrokenImage, Skips, load_resized
+from aptdet_cli.files.images import BrokenImage, Skips, image_size, load_resized, open_image, resized_size
 from aptdet_cli.formats.hdf5.features import ImageFeatures
 from aptdet_cli.formats.hdf5.records import Skipped
 from aptdet_cli.hardware import usable_cores
+from aptdet_cli.progress import progress
 
 LONGEST_ASPECT = 1.75  # wider images shrink further, which bounds the work for each
+COMMON_ASPECTS = (1, 4 / 3, 3 / 2, LONGEST_ASPECT)
 
 log = logging.getLogger(__name__)
 
@@ -89,32 +92,83 @@ def _identity(weights: str, seed: int) -> str:
 
 
 def featurize_images(
-    images: ImageSet, encoder: Encoder, size: int, batch_size: int | None
+    images: ImageSet, encoder: Encoder, size: int, scale: float | None, batch_size: int | None
 ) -> Iterator[ImageFeatures | Skipped]:
+    """Each image whole, and then its tiles: up to `scale`, or without one, as far as it needs them."""
     batch_size = workers.choose_batch_size(batch_size, encoder.device)
-    cores, skips = usable_cores(), Skips(len(images))
+    cores, skips, on_cpu = usable_cores(), Skips(len(images)), encoder.device.type == "cpu"
     entries = ((images.path(row), images.names.item(row), images.ids.item(row)) for row in range(len(images)))
+    tiled = 0
     with (
         workers.processes(cores) as decoders,
-        workers.threads(cores if encoder.device.type == "cpu" else workers.GPU_THREADS) as encoders,
+        workers.threads(cores if on_cpu else workers.GPU_THREADS) as pool,
     ):
-        decoded = decoders.map(partial(_decode, size, encoder.stride), entries)
-        encode = partial(workers.in_batches, encoder.encode, _shape, batch_size)
-        for record in chain.from_iterable(encoders.map(encode, workers.windows(decoded, batch_size))):
+        encode = partial(pool.map_batches, encoder.encode, shape_of=_shape, batch_size=batch_size)
+        decoded = decoders.map(partial(_decode, size, encoder.stride, not on_cpu), entries)
+        for row, record in enumerate(progress(encode(decoded), len(images), "images")):
+            yield record
             if isinstance(record, Skipped):
                 skips.add(record.name, record.reason)
-            yield record
+                continue
+            for number, tile in enumerate(
+                _tiles(record, images.path(row), encode, size, encoder.stride, scale)
+            ):
+                if not (tiled or scale):
+                    log.info(
+                        "%s is large and full of small things, so it is tiled; --scale sets that", record.name
+                    )
+                tiled += number == 0
+                yield tile
+    if tiled:
+        log.info("tiled %d of %d images", tiled, len(images))
     skips.finish()
+
+
+def _tiles(
+    whole: ImageFeatures, path: Path, encode: Callable, size: int, stride: int, scale: float | None
+) -> Iterator[ImageFeatures]:
+    """Scale by scale. Left to itself, it stops where the tiles look like ordinary photos."""
+    chooses, first = scale is None, zooming.scale_of(whole)
+    scales = zooming.closer_scales(whole, 1.0 if scale is None else scale)
+    if not scales or (chooses and (first * zooming.LEAST_ZOOM > 1 or not zooming.is_fine_grained(whole))):
+        return
+    image = open_image(path)
+    if chooses and not zooming.has_finer_detail(image, first):
+        return
+    for step in scales:
+        fine_grained = []
+        for tile in encode(zooming.cut_tiles(whole, image, step, size, stride)):
+            fine_grained.append(not chooses or zooming.is_fine_grained(tile))
+            yield tile
+        if np.mean(fine_grained) < 0.5:
+            return
 
 
 def _shape(image: ImageFeatures) -> tuple[int, ...]:
     return image.arrays["pixels"].shape
 
 
-def _decode(size: int, stride: int, entry: tuple[Path, str, int | str]) -> ImageFeatures | Skipped:
+def common_shape(size: tuple[int, int], short_side: int, stride: int) -> tuple[int, int]:
+    """The width and height at the nearest of a few aspect ratios, so that mixed photos fill batches."""
+    aspect = max(size) / min(size)
+    nearest = min(COMMON_ASPECTS, key=lambda common: abs(math.log(common / aspect)))
+    if aspect > 1.15 * LONGEST_ASPECT:
+        return resized_size(size, short_side, round(short_side * LONGEST_ASPECT), stride)
+    long, short = (max(1, round(side / stride)) * stride for side in (nearest * short_side, short_side))
+    return (long, short) if size[0] > size[1] else (short, long)
+
+
+def _decode(
+    size: int, stride: int, few_shapes: bool, entry: tuple[Path, str, int | str]
+) -> ImageFeatures | Skipped:
     path, name, image_id = entry
     try:
-        pixels, own_size = load_resized(path, size, round(size * LONGEST_ASPECT), stride)
+        if few_shapes:
+            own_size = image_size(path)
+            shape = common_shape(own_size, size, stride)
+            pixels = np.array(open_image(path, shape).resize(shape, Image.Resampling.BICUBIC))
+        else:
+            pixels, own_size = load_resized(path, size, round(size * LONGEST_ASPECT), stride)
     except BrokenImage as error:
         return Skipped(name, str(error))
     return ImageFeatures(name, image_id, own_size, [], pixels)

@@ -25,7 +25,13 @@ class Forest:
     means: Tensor  # [R, M]: of the superpixels' traits
     boxes: Tensor  # [R, 4]: left, top, right, bottom
     boundaries: Tensor  # [R, 4]: those of `Superpixels`, summed over its outline within the image
+    costs: Tensor  # [R]: of the merge that made it, and 0 for a single superpixel
     shared_lengths: Tensor  # [R]: of its boundary with the region that it merged with
+
+    @property
+    def fills(self) -> Tensor:
+        """The share of its box that each region covers."""
+        return self.areas / (self.boxes[:, 2:] - self.boxes[:, :2]).prod(dim=1)
 
     @property
     def trees(self) -> Tensor:
@@ -52,22 +58,24 @@ def grow_forest(superpixels: Superpixels, vectors: Tensor, traits: Tensor) -> Fo
     boundaries = superpixels.boundaries.repeat(trees, 1)
     outline = boundaries.new_zeros(count, 4).index_add_(0, pairs.flatten(), boundaries.repeat(2, 1))
     successor = torch.arange(count, device=device)
-    owner, ended = successor, []
+    owner, cost, ended = successor, torch.zeros_like(area), []
     owners: list[Tensor] = []
 
     while not owners or len(boundaries):
-        chosen = _mutual_choices(pairs, _costs(pairs, boundaries, vector, area), count)
+        costs = _costs(pairs, boundaries, vector, area)
+        chosen = _mutual_choices(pairs, costs, count)
         kept, absorbed = both = pairs[:, chosen]
         slots = both.flatten()
         owners.append(owner.int())
         seams = boundaries.index_select(0, chosen)
-        states = (values.index_select(0, slots) for values in (area, trait, extent, outline))
+        states = (values.index_select(0, slots) for values in (area, trait, extent, outline, cost))
         ended.append([slots, *states, seams[:, 0].repeat(2)])
 
         share = (area[absorbed] / (area[kept] + area[absorbed]))[:, None]
         for means in (vector, trait):
             ours, theirs = means.index_select(0, kept), means.index_select(0, absorbed)
             means.index_copy_(0, kept, ours + share * (theirs - ours))
+        cost[kept] = costs[chosen]
         area[kept] += area[absorbed]
         extent[kept] = torch.maximum(extent[kept], extent[absorbed])
         outline[kept] += outline[absorbed] - 2 * seams
@@ -81,12 +89,10 @@ def grow_forest(superpixels: Superpixels, vectors: Tensor, traits: Tensor) -> Fo
         )
 
     rounds = torch.cat([torch.full_like(regions[0], number) for number, regions in enumerate(ended)])
-    slots, areas, means, extents, outlines, shared = (
-        torch.cat(column) for column in zip(*ended, strict=True)
-    )
+    slots, areas, means, extents, *others = (torch.cat(column) for column in zip(*ended, strict=True))
     boxes = torch.cat([0 - extents[:, :2], extents[:, 2:]], dim=1)
     return Forest(
-        torch.stack(owners).view(-1, *vectors.shape[:3]), rounds, slots, areas, means, boxes, outlines, shared
+        torch.stack(owners).view(-1, *vectors.shape[:3]), rounds, slots, areas, means, boxes, *others
     )
 
 

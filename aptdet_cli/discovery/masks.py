@@ -4,16 +4,15 @@ import numpy as np
 from pycocotools import mask as rle
 
 from aptdet_cli.boxes import Masks, Ragged
+from aptdet_cli.formats.hdf5.features import Tile
 
 
-def encode_masks(
-    labels: np.ndarray, members: np.ndarray, corner: tuple[int, int], grid: tuple[int, int]
-) -> Masks:
-    """The masks that [n, labels] booleans pick from [h, w] labels, which lie at `corner` of a `grid`.
+def encode_masks(labels: np.ndarray, members: np.ndarray, place: Tile) -> Masks:
+    """The masks that [n, labels] booleans pick from [h, w] labels, which lie at `place` in their grid.
 
     A mask can change only where the label does, so the work is by runs of labels and not by pixels.
     """
-    (left, top), (width, height), outside = corner, grid, members.shape[1]
+    (left, top, width, height), outside = place, members.shape[1]
     columns = np.pad(labels.T, ((0, 0), (0, 1)), constant_values=outside)  # each column ends outside
     starts = np.flatnonzero(np.diff(columns.ravel(), prepend=outside))
     run_labels = columns.ravel()[starts].astype(np.intp)
@@ -27,4 +26,4 @@ def encode_masks(
         counts = np.diff(ends, prepend=0, append=width * height).tolist()
         return rle.frPyObjects({"size": [height, width], "counts": counts}, height, width)["counts"]
 
-    return Masks(Ragged.of(map(encode, members)), np.tile(np.array(grid, np.int32), (len(members), 1)))
+    return Masks(Ragged.of(map(encode, members)), np.tile(np.array(place.grid, np.int32), (len(members), 1)))

@@ -15,6 +15,7 @@ if {"AVX512_SKX", "X86_V4"} & set(np.show_config("dicts")["SIMD Extensions"].get
 import faiss
 
 from aptdet_cli.boxes import Boxes, Classes
+from aptdet_cli.discovery.rescoring import rescore
 from aptdet_cli.errors import UserError
 from aptdet_cli.files.provenance import made_from
 from aptdet_cli.formats.hdf5.proposal_sets import ProposalSet
@@ -31,7 +32,9 @@ BATCH_ROWS = 1 << 14
 log = logging.getLogger(__name__)
 
 
-def cluster_proposals(proposals: ProposalSet, num_classes: int | None, seed: int) -> Boxes:
+def cluster_proposals(
+    proposals: ProposalSet, num_classes: int | None, seed: int, keep_scores: bool = False
+) -> Boxes:
     boxes = proposals.boxes
     num_classes = _choose_class_count(num_classes, len(boxes), proposals.name)
     faiss.omp_set_num_threads(usable_cores())
@@ -43,8 +46,13 @@ def cluster_proposals(proposals: ProposalSet, num_classes: int | None, seed: int
     ids = tuple(range(1, num_classes + 1))
     identity = hashlib.sha256(centroids.tobytes()).hexdigest()[:16]
     classes = Classes(ids, tuple(f"pseudo-{class_id}" for class_id in ids), identity)
-    origin = made_from(boxes.origin, "cluster", classes=num_classes, max_boxes=proposals.max_boxes, seed=seed)
-    return replace(boxes, classes=classes, labels=labels, origin=origin)
+    # The other methods are the papers', and keep the papers' ranking.
+    rescored = not keep_scores and boxes.origin.get("settings", {}).get("method") == "trees"
+    settings = {"classes": num_classes, "max_boxes": proposals.max_boxes, "rescored": rescored, "seed": seed}
+    boxes = replace(
+        boxes, classes=classes, labels=labels, origin=made_from(boxes.origin, "cluster", **settings)
+    )
+    return replace(boxes, scores=rescore(boxes)) if rescored else boxes
 
 
 def _choose_class_count(asked: int | None, proposals: int, name: str) -> int:

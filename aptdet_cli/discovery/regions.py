@@ -8,7 +8,6 @@ from torch.nn import functional
 
 SHORTLIST = 1500  # candidates of an image that are compared with each other
 SAME_BOX = 0.75  # IoU from which two boxes are one
-CROWDING = 2.0  # how much a chosen box lowers the scores of those that it overlaps
 
 
 @dataclass(frozen=True)
@@ -62,27 +61,29 @@ def agreement(overlaps: Tensor, voters: Tensor, scores: Tensor, voter_count: int
     return closest[..., :voter_count].square().square().mean(dim=2)
 
 
-def soft_nms(scores: Tensor, overlaps: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def soft_nms(scores: Tensor, overlaps: Tensor, count: int, crowding: float) -> tuple[Tensor, Tensor]:
     """Gaussian soft non-maximum suppression: [B, count] positions, best first, and their lowered scores.
 
-    A smaller count gives the start of what a larger one gives.
+    `crowding` is 1 / sigma: how much a chosen box lowers those that it overlaps. A smaller count gives the
+    start of what a larger one gives.
     """
     images = torch.arange(len(scores), device=scores.device)
+    decays = None
+    if scores.is_cuda:  # all rows at once: there, launches cost more than arithmetic
+        decays = _decays(overlaps, crowding)
     positions, kept = [], []
     for _ in range(min(count, scores.shape[1])):
         score, position = scores.max(dim=1)
         positions.append(position)
         kept.append(score)
-        overlap = overlaps[images, position]
-        scores = scores * torch.exp(-CROWDING * overlap.square()) * (overlap < SAME_BOX)
+        scores = scores * (
+            _decays(overlaps[images, position], crowding) if decays is None else decays[images, position]
+        )
     return torch.stack(positions, dim=1), torch.stack(kept, dim=1)
 
 
-def box_voting(boxes: Tensor, scores: Tensor, overlaps: Tensor, places: Tensor) -> Tensor:
-    """[B, K, 4]: the boxes at `places` [B, K], each averaged with those that nearly repeat it."""
-    rows = overlaps.gather(1, places[..., None].expand(-1, -1, overlaps.shape[2]))
-    weights = (rows.square().square().square() * scores.sqrt()[:, None])[..., None]
-    return (weights * boxes[:, None]).sum(dim=2) / weights.sum(dim=2).clamp(min=1e-30)
+def _decays(overlaps: Tensor, crowding: float) -> Tensor:
+    return overlaps.square().mul_(-crowding).exp_().mul_(overlaps < SAME_BOX)
 
 
 def widened(boxes: Tensor, margins: Tensor | float) -> Tensor:

@@ -12,6 +12,7 @@ from aptdet_cli.discovery.regions import FeatureBatch, Regions
 CLUSTER_COUNTS = (2, 4, 8, 16, 32)
 TEMPERATURE = 0.1
 LLOYD_STEPS = 8
+CROWDING = 2.0
 SAME_CONTENT, TOUCHING = 0.98, 0.5  # the cosine and the IoU from which two regions merge
 
 
@@ -103,7 +104,7 @@ def regions_of(batch: FeatureBatch, clusterings: list[Tensor], max_boxes: int) -
     overlaps = regions.overlaps_of(boxes[listed])
     scores = scores * regions.agreement(overlaps, rows[listed] % voter_count, scores, voter_count)
     similar = (descriptors @ descriptors.mT >= SAME_CONTENT) & (overlaps >= TOUCHING)
-    places, scores = regions.soft_nms(scores, overlaps.masked_fill(similar, 1), max_boxes)
+    places, scores = regions.soft_nms(scores, overlaps.masked_fill(similar, 1), max_boxes, CROWDING)
 
     chosen = torch.arange(batch_size, device=places.device)[:, None], places
     scale = boxes.new_tensor([batch.pixels.shape[2] / width, batch.pixels.shape[1] / height] * 2)

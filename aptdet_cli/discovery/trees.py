@@ -6,16 +6,18 @@ from torch import Tensor
 from aptdet_cli.discovery import regions
 from aptdet_cli.discovery.embeddings import diffusion_map, principal_components
 from aptdet_cli.discovery.forest import Forest, grow_forest
-from aptdet_cli.discovery.objectness import USUAL_AREA, log_objectness, traits_of
+from aptdet_cli.discovery.objectness import log_objectness, log_size, traits_of
 from aptdet_cli.discovery.regions import FeatureBatch, Regions
 from aptdet_cli.discovery.superpixels import find_superpixels, opponent_colours
 
 DIMENSIONS = 32
 TEMPERATURE = 0.2
-AGREEMENT_POWER = (1.0, -0.15)  # as in `objectness.POWERS`
-HALF_SCORE = -2.0  # the log objectness that scores 0.5
-# A box's margin in pixels: its limits, and what each e-fold of distinctness and of raggedness adds.
-MARGINS, DISTINCT_MARGIN, RAGGED_MARGIN = (0.0, 3.0), 2.2, 3.9
+AGREEMENT_POWER = (0.8, 0.39)  # as in `objectness.POWERS`
+CROWDING = 1.4
+HALF_SCORE = -1.0  # the log objectness that scores 0.5
+SOFTENING = 0.4  # training weighs boxes by score, and should hear more than each image's best few
+# A box's margin in pixels: its limit, and what each e-fold of distinctness and of raggedness adds.
+WIDEST_MARGIN, DISTINCT_MARGIN, RAGGED_MARGIN = 3.0, 2.2, 3.9
 # Each tree's view of the features, and the weights of colour and of texture beside it.
 TREES = (
     ("keys", 1.5, 0.0),
@@ -43,20 +45,21 @@ def find_regions(batch: FeatureBatch, max_boxes: int, seed: int) -> Regions:
 
     odds = (log_objectness(forest, colours, views["output"]) - HALF_SCORE).exp()
     listed, odds = regions.shortlist(forest.images, odds, len(batch.pixels))
-    boxes = forest.boxes[listed]
-    overlaps = regions.overlaps_of(regions.widened(boxes, 1))  # a pixel parts small boxes too easily
-    power = AGREEMENT_POWER[0] + AGREEMENT_POWER[1] * (forest.areas[listed] / USUAL_AREA).log()
+    # Widened, or a pixel's difference would part small boxes.
+    overlaps = regions.overlaps_of(regions.widened(forest.boxes[listed], 1))
+    power = AGREEMENT_POWER[0] + AGREEMENT_POWER[1] * log_size(forest.areas[listed])
     agreed = odds * regions.agreement(overlaps, forest.trees[listed], odds, len(TREES)) ** power.clamp(min=0)
-    places, chosen_odds = regions.soft_nms(agreed, overlaps, max_boxes)
+    places, chosen_odds = regions.soft_nms(agreed, overlaps, max_boxes, CROWDING)
 
     chosen = listed.gather(1, places)
-    boxes = regions.widened(regions.box_voting(boxes, odds, overlaps, places), _margins(forest, chosen))
+    boxes = regions.widened(forest.boxes[chosen], _margins(forest, chosen))
     height, width = colours.shape[2:]
     boxes = boxes.clamp(min=0).minimum(boxes.new_tensor([width, height] * 2))
     members = forest.members(chosen)
     features = superpixels.sample(batch.maps[-1])
     descriptors = regions.pool_descriptors(members * superpixels.areas[:, None], features)
-    return Regions(boxes, chosen_odds / (chosen_odds + 1), descriptors, (superpixels.labels, members))
+    scores = (SOFTENING * chosen_odds.log()).sigmoid()
+    return Regions(boxes, scores, descriptors, (superpixels.labels, members))
 
 
 def _margins(forest: Forest, chosen: Tensor) -> Tensor:
@@ -65,12 +68,9 @@ def _margins(forest: Forest, chosen: Tensor) -> Tensor:
     A region ends halfway up its edge and loses faint limbs, most of all where it is ragged. People draw
     outside both, and more loosely round a thing that stands alone than round one of a crowd.
     """
-    starts, ends = forest.boxes[chosen].chunk(2, dim=2)
-    raggedness = (ends - starts).prod(dim=2) / forest.areas[chosen]
-    distinctness = forest.means[chosen][..., -DIMENSIONS:].square().sum(dim=2).clamp(0.05, 1.3)
-    return (DISTINCT_MARGIN * distinctness.log() + RAGGED_MARGIN * raggedness.log()).clamp(*MARGINS)[
-        ..., None
-    ]
+    distinctness = forest.means[chosen][..., -DIMENSIONS:].square().sum(dim=2).clamp(max=1.3) + 0.05
+    margins = DISTINCT_MARGIN * distinctness.log() - RAGGED_MARGIN * forest.fills[chosen].log()
+    return margins.clamp(0, WIDEST_MARGIN)[..., None]
 
 
 def _views(maps: list[Tensor], seed: int) -> dict[str, Tensor]:

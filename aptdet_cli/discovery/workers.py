@@ -9,11 +9,11 @@ import os
 import signal
 import sys
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import islice
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 
 GPU_BATCH_SIZE = 32
 GPU_THREADS = 2  # one prepares a batch while the other waits for the device
-BATCHES_IN_WINDOW = 8  # photos come in many shapes, so a window of several batches fills them better
+LONGEST_WAIT = 10  # batches' worth of images may pass one that waits for others of its shape
 
 
 class Workers:
@@ -42,6 +42,22 @@ class Workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+    def map_batches(
+        self,
+        function: Callable[[list[Item]], list[Result]],
+        items: Iterable[Item | Skipped],
+        shape_of: Callable[[Item], Hashable],
+        batch_size: int,
+    ) -> Iterator[Result | Skipped]:
+        """The result of each item, in order. Batches hold one shape, since padding would change results."""
+        early: dict[int, Result | Skipped] = {}
+        position = 0
+        for results in self.map(partial(_run_batch, function), _batches(items, shape_of, batch_size)):
+            early |= results
+            while position in early:
+                yield early.pop(position)
+                position += 1
 
 
 @contextmanager
@@ -89,33 +105,31 @@ def choose_batch_size(wanted: int | None, device: torch.device) -> int:
     return wanted or (1 if device.type == "cpu" else GPU_BATCH_SIZE)
 
 
-def windows(items: Iterable[Item], batch_size: int) -> Iterator[list[Item]]:
-    """Runs of consecutive items, within which `in_batches` looks for equal shapes."""
-    stream = iter(items)
-    while window := list(islice(stream, 1 if batch_size == 1 else BATCHES_IN_WINDOW * batch_size)):
-        yield window
+def _batches(
+    items: Iterable[Item | Skipped], shape_of: Callable[[Item], Hashable], batch_size: int
+) -> Iterator[dict[int, Any]]:
+    """Items by position. A batch leaves when it is full, or when its first item has waited too long."""
+    filling: dict[Hashable, dict[int, Item]] = {}  # oldest first
+    for position, item in enumerate(items):
+        if isinstance(item, Skipped):
+            yield {position: item}
+        else:
+            batch = filling.setdefault(shape := shape_of(item), {})
+            batch[position] = item
+            if len(batch) == batch_size:
+                yield filling.pop(shape)
+        oldest = next(iter(filling), None)
+        if filling and position - min(filling[oldest]) >= LONGEST_WAIT * batch_size:
+            yield filling.pop(oldest)
+    yield from filling.values()
 
 
-def in_batches(
-    function: Callable[[list[Item]], list[Result]],
-    shape_of: Callable[[Item], Hashable],
-    batch_size: int,
-    window: list[Item | Skipped],
-) -> list[Result | Skipped]:
-    """The result of each item, in order. Batches hold one shape, since padding would change results."""
-    groups: dict[Hashable, list[tuple[int, Item]]] = defaultdict(list)
-    for position, item in enumerate(window):
-        if not isinstance(item, Skipped):
-            groups[shape_of(item)].append((position, item))
-    results: list[Any] = list(window)
-    for group in groups.values():
-        for start in range(0, len(group), batch_size):
-            positions, batch = zip(*group[start : start + batch_size], strict=True)
-            try:
-                with torch.inference_mode():
-                    found = function(list(batch))
-            except torch.OutOfMemoryError as error:
-                raise UserError(f"the GPU is out of memory; lower --batch-size from {batch_size}") from error
-            for position, result in zip(positions, found, strict=True):
-                results[position] = result
-    return results
+def _run_batch(function: Callable[[list[Item]], list[Result]], batch: dict[int, Item]) -> dict[int, Any]:
+    items = list(batch.values())
+    if isinstance(items[0], Skipped):
+        return batch
+    try:
+        with torch.inference_mode():
+            return dict(zip(batch, function(items), strict=True))
+    except torch.OutOfMemoryError as error:
+        raise UserError(f"the GPU is out of memory; lower --batch-size below {len(items)}") from error

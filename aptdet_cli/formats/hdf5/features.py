@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,13 +15,29 @@ from aptdet_cli.formats.hdf5.records import Header, Skipped, images_in, read_rec
 from aptdet_cli.formats.hdf5.tables import open_table
 
 
+class Tile(NamedTuple):
+    """Where a tile's pixels lie in their image, once that is resized to the grid's width and height."""
+
+    left: int
+    top: int
+    grid_width: int
+    grid_height: int
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self.grid_width, self.grid_height
+
+
 @dataclass(frozen=True)
 class ImageFeatures:
+    """A whole image, or one of the tiles that follow it, coarsest scale first."""
+
     name: str
     id: int | str
     size: tuple[int, int]  # the upright image's own width and height
     maps: list[np.ndarray]  # [h, w, C] float16 for each layer
     pixels: np.ndarray | None = None  # [H, W, 3] uint8: the resized image
+    tile: Tile | None = None
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
@@ -49,8 +66,10 @@ def _to_columns(images: list[ImageFeatures]) -> Columns:
     """Maps differ in shape, so a column holds their cells in rows: [sum of h * w, C]."""
     arrays = [image.arrays for image in images]
     shapes = np.array([[array.shape[:2] for array in named.values()] for named in arrays], np.int32)
-    return {"shapes": shapes} | {
-        name: np.concatenate([named[name].reshape(-1, first.shape[2]) for named in arrays])
+    tiles = np.array([image.tile or (0, 0, 0, 0) for image in images], np.int32)
+    join = np.concatenate if images[1:] else lambda parts: parts[0]  # spares megabytes of copying
+    return {"shapes": shapes, "tiles": tiles} | {
+        name: join([named[name].reshape(-1, first.shape[2]) for named in arrays])
         for name, first in arrays[0].items()
     }
 
@@ -65,5 +84,7 @@ def _from_columns(block: Columns) -> Iterator[ImageFeatures]:
 
     maps = [split(f"map{layer}", layer) for layer in range(layers)]
     pixels = split("pixels", layers) if "pixels" in block else None
+    places = block["tiles"].tolist() if "tiles" in block else [()] * len(shapes)  # 0.2.0 had no tiles
     for index, image in enumerate(images_in(block)):
-        yield ImageFeatures(*image, [layer[index] for layer in maps], pixels[index] if pixels else None)
+        tile = Tile(*places[index]) if any(places[index]) else None
+        yield ImageFeatures(*image, [layer[index] for layer in maps], pixels[index] if pixels else None, tile)

@@ -11,6 +11,7 @@ import numpy as np
 
 from aptdet_cli.boxes import Boxes
 from aptdet_cli.boxes.joining import join_boxes
+from aptdet_cli.boxes.ranking import among_best
 from aptdet_cli.boxes.shards import first_difference, shard_order
 from aptdet_cli.errors import UserError
 from aptdet_cli.files.inputs import SCRATCH_REMEDY, open_input
@@ -86,16 +87,6 @@ def _all_finite(halves: np.ndarray) -> bool:
     return bool((halves.astype(np.float16, copy=False).view(np.uint16) & 0x7C00).max() < 0x7C00)
 
 
-def _best_of_each_image(boxes: Boxes, count: int) -> np.ndarray:
-    """[B] bool. Ties go to the earlier box."""
-    kept = np.zeros(len(boxes), bool)
-    if boxes.scores is not None:
-        for image in range(len(boxes.images)):
-            rows = boxes.rows(image)
-            kept[rows][np.argsort(-boxes.scores[rows], kind="stable")[:count]] = True
-    return kept
-
-
 def _load(
     source: Path | None, images_dir: Path | None, max_boxes: int | None, cleanup: ExitStack
 ) -> tuple[_Part, Boxes]:
@@ -125,5 +116,5 @@ def _load(
         boxes = boxes_in(table.header, columns, opened.path, images_dir)
     if max_boxes is None:
         return part, boxes
-    kept = _best_of_each_image(boxes, max_boxes)
+    kept = among_best(boxes, max_boxes)
     return replace(part, kept=kept), boxes.keep(kept)
