@@ -74,9 +74,16 @@ class Classes:
     ids: tuple[int | str, ...]  # the category ids that files show
     names: tuple[str, ...]
     clustering: str | None = None  # pseudo-classes carry the identity of their clustering
+    centroids: str = field(default="", compare=False, repr=False)  # and these: see boxes/centroids.py
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Classes":
+        """The inverse of `asdict`. Files of 0.1.0 and 0.2.0 have no centroids."""
+        lists = tuple(stored["ids"]), tuple(stored["names"])
+        return cls(*lists, stored["clustering"], stored.get("centroids", ""))
 
 
 ONE_CLASS = Classes((1,), ("object",))  # of proposals, and of class-agnostic detectors

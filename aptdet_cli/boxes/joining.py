@@ -80,7 +80,7 @@ def merge_classes(lists: Sequence[tuple[str, Classes]]) -> tuple[Classes, list[n
         places.append(positions.astype(np.int32))
     if len(set(ids)) < len(ids) or len(set(map(type, ids))) > 1:
         ids[len(first) :] = _fresh_ids(first.ids, len(ids) - len(first))
-    return Classes(tuple(ids), tuple(names), first.clustering), places
+    return replace(first, ids=tuple(ids), names=tuple(names)), places
 
 
 def _fresh_ids(taken: tuple[int | str, ...], count: int) -> range:

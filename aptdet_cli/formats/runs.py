@@ -58,8 +58,7 @@ def open_run(folder: Path) -> Run:
             raise UserError(
                 f"{folder}: {card['kind']} of format {card['version']}; upgrade aptdet to read it"
             )
-        listed = card["classes"]
-        classes = Classes(tuple(listed["ids"]), tuple(listed["names"]), listed["clustering"])
+        classes = Classes.from_stored(card["classes"])
         stored = tomllib.loads((folder / RECIPE).read_text(encoding="utf-8"))
         recipe, identity = migrate_recipe(stored), card["identity"]
         if identity["recipe"] == digest_of(stored):  # or `check_run` finds that it was changed

@@ -149,7 +149,8 @@ def _most_boxes(labels: Boxes, recipe: Recipe) -> int:
 
 def _digest_of_labels(labels: Boxes) -> str:
     """Of the content alone: the file may move, and its images with it."""
-    digest = hashlib.sha256(digest_of([asdict(labels.classes), labels.images.names.tolist()]).encode())
+    classes = {key: getattr(labels.classes, key) for key in ("ids", "names", "clustering")}
+    digest = hashlib.sha256(digest_of([classes, labels.images.names.tolist()]).encode())
     crowd_rows = None if labels.crowd is None else np.flatnonzero(labels.crowd)
     for column in (labels.offsets, labels.xywh, labels.labels, labels.scores, crowd_rows):
         if column is not None:

@@ -62,7 +62,7 @@ def read_coco(stream: BinaryIO, path: Path | None, images_dir: Path | None = Non
             raise UserError(f'{source}: has no "images" list, so it is not COCO JSON; export it as COCO')
         images = _images(entries, source)
         del entries
-        classes = _classes(categories or [], ours.get("clustering"), source)
+        classes = _classes(categories or [], ours, source)
         boxes = _annotations(document.items("annotations.item"), images, classes, source, ours=bool(ours))
     root = find_root(ours.get("root", {}), path, images_dir, *images.names[:1].tolist())
     candidates = [folder for folder in (root, *(usual_folders(path) if path else ())) if folder]
@@ -144,10 +144,11 @@ def _images(entries: list[dict], source: object) -> ImageSet:
     return image_set(None, names, ids, sizes)
 
 
-def _classes(entries: list[dict], clustering: str | None, source: object) -> Classes:
+def _classes(entries: list[dict], ours: dict, source: object) -> Classes:
     try:
         ids = tuple(_id(entry["id"]) for entry in entries)
-        return Classes(ids, tuple(str(entry["name"]) for entry in entries), clustering)
+        names = tuple(str(entry["name"]) for entry in entries)
+        return Classes(ids, names, ours.get("clustering"), ours.get("centroids", ""))
     except (KeyError, TypeError, ValueError) as error:
         raise _malformed(source, "a category", error) from error
 

@@ -54,6 +54,8 @@ def _info(boxes: Boxes, output: Path | None) -> dict[str, Any]:
         "clustering": boxes.classes.clustering,
         "origin": boxes.origin,
     }
+    if boxes.classes.centroids:
+        ours["centroids"] = boxes.classes.centroids
     return {"description": "Written by aptdet", "aptdet": ours}
 
 

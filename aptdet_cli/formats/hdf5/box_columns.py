@@ -53,7 +53,7 @@ def boxes_in(header: dict[str, Any], columns: Columns, source: Path | None, imag
     )
     classes, origin = ONE_CLASS, migrate_origin(header["origin"])
     if stated := header.get("classes"):
-        classes = Classes(tuple(stated["ids"]), tuple(stated["names"]), stated["clustering"])
+        classes = Classes.from_stored(stated)
     if len(columns.get("skipped", ())):
         origin = origin | {"skipped": unpack_json(columns["skipped"])}
     xywh = columns.get("xywh", np.zeros((0, 4)))  # proposals of no image have no box columns
