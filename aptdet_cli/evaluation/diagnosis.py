@@ -55,9 +55,11 @@ def diagnose(scoring: Scoring, min_score: float) -> Diagnosis:
     # A false box that is surer than most hits is as likely a mistake of the labels as of the detector.
     doubts = np.concatenate([aimed, false[errors.of_found[false] == BACKGROUND]])
     doubts = doubts[matches.scores[doubts] >= (np.median(matches.scores[hits]) if len(hits) else np.inf)]
+    # A misplaced box is mostly the detector's, so those come last.
+    doubts = doubts[np.lexsort((-matches.scores[doubts], errors.of_found[doubts] == LOOSE_BOX))]
     suspects = _labelled_twice(scoring) + [
         Suspect(SUSPICIONS[errors.of_found[n]], int(matches.rows[n]), int(errors.targets[n]))
-        for n in doubts[np.argsort(-matches.scores[doubts], kind="stable")]
+        for n in doubts
         if errors.of_found[n] in SUSPICIONS
     ]
     rows = np.arange(len(found))

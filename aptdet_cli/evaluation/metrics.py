@@ -13,7 +13,6 @@ from aptdet_cli.evaluation.matching import (
     best_in_group,
     crowds_and_difficult,
     match,
-    ranked,
 )
 
 COCO_MAX_DETECTIONS = 100  # of one class on one image
@@ -85,14 +84,6 @@ def class_agreement(found: Boxes, truth: Boxes, limit: int | None) -> dict[str, 
         "NMI": float(cluster.normalized_mutual_info_score(real, pseudo)),
         "matched_boxes": len(real),
     }
-
-
-def best_boxes(boxes: Boxes, count: int) -> Boxes:
-    """Each image's `count` best-scored boxes."""
-    rows, ranks = ranked(boxes, boxes.image_of_rows())
-    wanted = np.zeros(len(boxes), bool)
-    wanted[rows[ranks < count]] = True
-    return boxes.keep(wanted)
 
 
 def interpolate(

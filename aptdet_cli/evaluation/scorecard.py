@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from aptdet_cli.boxes import ONE_CLASS, Boxes
 from aptdet_cli.boxes.builder import odd_boxes
 from aptdet_cli.boxes.pairing import match_classes
+from aptdet_cli.boxes.ranking import among_best
 from aptdet_cli.data.subsets import choose_classes
 from aptdet_cli.errors import UserError
 from aptdet_cli.evaluation import metrics
@@ -97,7 +99,7 @@ def prepare_scoring(
         )
     limit = None if max_boxes else metrics.detection_limit(truth)
     if max_boxes:
-        found = metrics.best_boxes(found, max_boxes)
+        found = found.keep(among_best(found, max_boxes))
     elif limit is None:
         log.info(
             "the truth has up to %d objects on an image, so every box is scored, and not COCO's best %d",
@@ -136,9 +138,9 @@ def scorecard(scoring: Scoring, min_score: float | None = None, masks: bool = Fa
     lost = lost_ap(limited, classify_errors(found, truth, limited))  # [classes, A, types]
     curves = [pooled_curve(matches, scoring.chosen), *class_curves(matches)]
     for entry, ap, loss, curve in zip(
-        entries, [np.mean(voc), *voc], [lost, *lost[:, None]], curves, strict=True
+        entries, [fmean(voc), *voc], [lost, *lost[:, None]], curves, strict=True
     ):
-        entry |= {"AP50_VOC07": float(ap), "lost_AP": _by_type(loss[:, 0])} | curve.best()
+        entry |= {"AP50_VOC07": ap, "lost_AP": _by_type(loss[:, 0])} | curve.best()
         if min_score is not None:
             entry |= {"min_score": min_score} | curve.at(min_score)
     card |= {f"lost_AP_{size}": _by_type(lost[:, area]) for area, size in enumerate(metrics.SIZES, 1)}

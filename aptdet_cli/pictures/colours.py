@@ -11,6 +11,8 @@ from aptdet_cli.boxes import ONE_CLASS, Boxes
 Colour = tuple[int, int, int]
 Palette = dict[str, Colour]
 
+# The first differ in hue and have names. Distance alone gives several greens.
+FIRST = "3090fc fc4830 30d848 fcc000 f048e4 18d8e4 a878fc c07824 fc9cb4 18a884"
 SPREAD = 96  # colours that are chosen by distance; the eye cannot keep more apart
 LUMA = (0.299, 0.587, 0.114)
 
@@ -38,9 +40,11 @@ def _colours() -> list[Colour]:
     grid = np.mgrid[0:256:6, 0:256:6, 0:256:6].reshape(3, -1).T
     grid = grid[(np.abs(grid @ LUMA - 150) < 50) & (np.ptp(grid, axis=1) > 70)]
     points = (grid * np.sqrt([2, 4, 3])).astype(np.float32)  # roughly as the eye weighs them
-    chosen, distances = [int(np.abs(grid - (48, 144, 252)).sum(axis=1).argmin())], np.inf
-    while len(chosen) < SPREAD:
-        distances = np.minimum(distances, np.square(points - points[chosen[-1]]).sum(axis=1))
-        chosen.append(int(np.argmax(distances)))
+    chosen = [int(np.abs(grid - list(bytes.fromhex(code))).sum(axis=1).argmin()) for code in FIRST.split()]
+    distances = np.full(len(grid), np.inf)
+    for number in range(SPREAD - 1):
+        distances = np.minimum(distances, np.square(points - points[chosen[number]]).sum(axis=1))
+        if number == len(chosen) - 1:
+            chosen.append(int(distances.argmax()))
     others = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(len(grid)), chosen))
     return list(map(tuple, grid[[*chosen, *others]].tolist()))

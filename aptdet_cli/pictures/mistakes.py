@@ -135,6 +135,8 @@ def _next_step(card: dict[str, Any], diagnosis: Diagnosis, truth: Boxes) -> dict
     """The type of error that costs most, the class that loses most to it, and what that is confused with."""
     error = max(card["lost_AP"], key=card["lost_AP"].get)
     entry = max(card["per_class"], key=lambda entry: entry["lost_AP"][error])
+    if error == "loose_box":  # a class loses most to these when it is found best, so take the weakest
+        entry = min(card["per_class"], key=lambda entry: entry["AP"])
     label, pairs = truth.classes.ids.index(entry["id"]), diagnosis.confusions
     others = pairs[(pairs == label).sum(axis=1) == 1]
     others = others[(others != label) & (others < len(truth.classes))]
@@ -142,5 +144,6 @@ def _next_step(card: dict[str, Any], diagnosis: Diagnosis, truth: Boxes) -> dict
         "error": error,
         "lost": card["lost_AP"][error],
         "class": entry,
+        "only_class": len(card["per_class"]) == 1,
         "other": truth.classes.names[np.bincount(others).argmax()] if len(others) else None,
     }

@@ -6,9 +6,9 @@ import numpy as np
 
 from aptdet_cli.boxes import Boxes, ImageSet
 from aptdet_cli.boxes.pairing import pair_images
+from aptdet_cli.boxes.ranking import among_best
 from aptdet_cli.errors import UserError
 from aptdet_cli.evaluation.aligning import check_sizes
-from aptdet_cli.evaluation.metrics import best_boxes
 
 DEFAULT_MAX_BOXES = 15
 
@@ -63,4 +63,5 @@ class Choice:
     def _worth_drawing(self, boxes: Boxes) -> Boxes:
         if boxes.scores is None:  # real labels have no best ones
             return boxes
-        return best_boxes(self.over_min_score(boxes), self.limit or len(boxes))
+        boxes = self.over_min_score(boxes)
+        return boxes.keep(among_best(boxes, self.limit)) if self.limit else boxes
