@@ -15,6 +15,7 @@ if {"AVX512_SKX", "X86_V4"} & set(np.show_config("dicts")["SIMD Extensions"].get
 import faiss
 
 from aptdet_cli.boxes import Boxes, Classes
+from aptdet_cli.boxes.centroids import pack_centroids
 from aptdet_cli.discovery.rescoring import rescore
 from aptdet_cli.errors import UserError
 from aptdet_cli.files.provenance import made_from
@@ -45,7 +46,9 @@ def cluster_proposals(
     log.info("%d boxes of %d images in %d pseudo-classes", len(boxes), len(boxes.images), num_classes)
     ids = tuple(range(1, num_classes + 1))
     identity = hashlib.sha256(centroids.tobytes()).hexdigest()[:16]
-    classes = Classes(ids, tuple(f"pseudo-{class_id}" for class_id in ids), identity)
+    classes = Classes(
+        ids, tuple(f"pseudo-{class_id}" for class_id in ids), identity, pack_centroids(centroids)
+    )
     # The other methods are the papers', and keep the papers' ranking.
     rescored = not keep_scores and boxes.origin.get("settings", {}).get("method") == "trees"
     settings = {"classes": num_classes, "max_boxes": proposals.max_boxes, "rescored": rescored, "seed": seed}
