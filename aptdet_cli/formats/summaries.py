@@ -53,8 +53,10 @@ def _table_facts(opened: Input, table: Table, check: bool) -> Facts:
     if table.kind != "features":
         return _box_facts(boxes_in(table.header, columns, opened.path, None)) | widths
     root = find_root(table.header["root"], opened.path, None, *unpack_json(columns["names"])[:1])
+    tiles = int(columns["tiles"].any(axis=1).sum()) if "tiles" in columns else 0
     return {
-        "images": len(columns["sizes"]),
+        "images": len(columns["sizes"]) - tiles,
+        "tiles": tiles,
         "root": root and str(root),
         "channels": [width for name, width in widths.items() if name != "pixels"],
         "origin": table.header["origin"] | {"skipped": unpack_json(columns["skipped"])},
@@ -106,6 +108,7 @@ def _file_lines(facts: Facts) -> Lines:
         ("images", f"{images} in {root}" if root else str(images)),
     ]
     if facts["kind"] == "features":
+        lines += [("tiles", str(facts["tiles"]))] * bool(facts["tiles"])
         return [*lines, ("channels", ", ".join(map(str, facts["channels"])) or "none")]
     parts = [facts["boxes"], f"{facts['boxes'] / max(images, 1):.1f} an image"]
     parts += ["with scores"] * facts["scores"] + [f"{facts['masks']} with masks"] * bool(facts["masks"])
