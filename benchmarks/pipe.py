@@ -24,7 +24,7 @@ from aptdet_cli.backbones import load_backbone
 from aptdet_cli.commands.featurize import DEFAULT_ENCODER
 from aptdet_cli.discovery.encoder import LONGEST_ASPECT
 from aptdet_cli.evaluation.metrics import score_boxes
-from aptdet_cli.files.images import load_resized
+from aptdet_cli.files.images import load_resized, open_image
 from aptdet_cli.formats.box_files import read_boxes
 from aptdet_cli.formats.sources import find_images
 from aptdet_cli.hardware import choose_device, usable_cores
@@ -64,8 +64,11 @@ def forward_seconds(paths: list[Path], size: int, precision: AbstractContextMana
 
 
 def check_against_cpu(paths: list[Path], folder: Path, size: int, device: str) -> None:
-    run_pipe(paths, folder / "cpu.h5", size, "cpu", boxes=10)
-    run_pipe(paths, folder / "gpu.h5", size, device)
+    copies = [folder / f"{number}.png" for number in range(len(paths))]
+    for path, copy in zip(paths, copies, strict=True):
+        open_image(path).resize((640, 480)).save(copy)  # a shape that the GPU does not stretch
+    run_pipe(copies, folder / "cpu.h5", size, "cpu", boxes=10)
+    run_pipe(copies, folder / "gpu.h5", size, device)
     found = score_boxes(read_boxes(folder / "gpu.h5"), read_boxes(folder / "cpu.h5"), class_agnostic=True)
     click.echo(f"{torch.cuda.get_device_name()}: recalls {found['AR100']:.2f} of the CPU's ten best boxes")
     if found["AR100"] < LEAST_AGREEMENT:

@@ -1,5 +1,6 @@
 """Large images in `featurize | propose`: the tiles, the choice to make them, and the joins."""
 
+import json
 from itertools import product
 from pathlib import Path
 
@@ -76,6 +77,8 @@ def scene(tmp_path, monkeypatch):
 
 def test_tiles_find_small_things_once_and_large_ones_whole(scene):
     aptdet("featurize", "images", *ENCODER, "--scale", 1, "-o", "f.h5")
+    facts = json.loads(aptdet("info", "f.h5", "--json").stdout)
+    assert (facts["images"], facts["tiles"]) == (2, 9)
     aptdet("propose", "f.h5", "-o", "p.h5")
     found = read_boxes(Path("p.h5"))
     assert found.images.names.tolist() == ["a.png", "c.png"] and len(found.origin["skipped"]) == 1

@@ -18,9 +18,14 @@ def encode_masks(labels: np.ndarray, members: np.ndarray, place: Tile) -> Masks:
     run_labels = columns.ravel()[starts].astype(np.intp)
     x, y = np.divmod(starts, columns.shape[1])
     positions = (x + left) * height + y + top
+    first_runs, last_runs = np.full(outside + 1, len(starts)), np.zeros(outside + 1, int)
+    np.minimum.at(first_runs, run_labels, np.arange(len(starts)))
+    np.maximum.at(last_runs, run_labels, np.arange(len(starts)))
 
     def encode(held: np.ndarray) -> bytes:
-        ends = positions[np.diff(np.append(held, False).take(run_labels), prepend=False)]
+        held = np.append(held, False)
+        span = slice(first_runs[held].min(initial=len(starts)), last_runs[held].max(initial=0) + 2)
+        ends = positions[span][np.diff(held.take(run_labels[span]), prepend=False)]
         ends, repeats = np.unique(ends, return_counts=True)
         ends = ends[(repeats == 1) & (ends < width * height)]  # a run goes on into the next column
         counts = np.diff(ends, prepend=0, append=width * height).tolist()

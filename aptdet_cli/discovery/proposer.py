@@ -122,7 +122,7 @@ def finish(draft: Draft | Skipped) -> seams.View | Skipped:
 
 def _in_cells(tile: Tile, shape: tuple[int, ...], size: tuple[int, int]) -> Tile:
     """The tile's place, counted in the [h, w] cells that cover its `size`."""
-    cells = np.array(shape[::-1])
-    grid = np.rint(tile.grid * cells / size).astype(int)
-    corner = np.rint(tile[:2] * cells / size).astype(int).clip(max=grid - cells)
+    cells, pixels = np.array(shape[::-1]), np.array(size)
+    grid = np.rint(cells * tile.grid / pixels).astype(int)
+    corner = np.rint(cells * tile[:2] / pixels).astype(int).clip(max=grid - cells)
     return Tile(*corner.tolist(), *grid.tolist())

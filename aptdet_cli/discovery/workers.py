@@ -4,6 +4,7 @@ Each worker computes on one thread. So the programs of a pipe share the cores wi
 other's threads, and a result does not depend on how many cores there are.
 """
 
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -12,7 +13,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ from aptdet_cli.formats.hdf5.records import Skipped
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 GPU_BATCH_SIZE = 32
 GPU_THREADS = 2  # one prepares a batch while the other waits for the device
 LONGEST_WAIT = 10  # batches' worth of images may pass one that waits for others of its shape
@@ -90,7 +92,15 @@ def _start_process() -> None:
     os.setpgid(0, 0)  # Ctrl-C is for the parent, which then stops its workers
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     torch.set_num_threads(1)
+    _keep_freed_memory()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large tensors back to the system at once, and each image would fault them in again."""
+    with suppress(AttributeError):  # other C libraries have no mallopt
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 256 << 20)
 
 
 def _exit_with_parent() -> None:
