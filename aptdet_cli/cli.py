@@ -20,6 +20,8 @@ COMMANDS = {
     "cluster": "Group proposals into pseudo-classes",
     "train": "Train a detector on pseudo-labels or real ones",
     "relabel": "Make the next stage's labels with a trained detector",
+    "gallery": "Write a page on which to name what was found",
+    "name": "Turn named pseudo-classes into real labels",
     "predict": "Detect objects with a trained detector",
     "evaluate": "Score boxes against the truth",
     "subset": "Keep part of a labelled set",

@@ -11,7 +11,17 @@ PACKAGE = Path(aptdet_cli.__file__).parent
 # From the bottom up. Each may import only those before it.
 LAYERS = [
     *("errors", "hardware", "progress", "amp", "files", "boxes", "formats", "recipes", "backbones"),
-    *("detectors", "discovery", "data", "inference", "evaluation", "training", "exporting", "pictures"),
+    *(
+        "detectors",
+        "discovery",
+        "naming",
+        "data",
+        "inference",
+        "evaluation",
+        "training",
+        "exporting",
+        "pictures",
+    ),
     *("commands", "cli", "__main__", "__init__"),
 ]
 

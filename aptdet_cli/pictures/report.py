@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from aptdet_cli.boxes import Boxes, ImageSet
@@ -26,6 +25,7 @@ from aptdet_cli.pictures.colours import box_colours, class_palette
 from aptdet_cli.pictures.crops import class_crops
 from aptdet_cli.pictures.mistakes import mistakes
 from aptdet_cli.pictures.overlays import overlay, photos
+from aptdet_cli.pictures.pages import render
 from aptdet_cli.pictures.sampling import Choice
 
 USUAL_SAMPLES, MAX_SAMPLES = 8, 48
@@ -92,14 +92,8 @@ class Report:
             columns.append(
                 _statistics("truth", self.truth) | {"views": self.choice.boxes_on(*self.sample, self.truth)}
             )
-        pages = jinja2.Environment(
-            loader=jinja2.PackageLoader("aptdet_cli.pictures", "."),
-            autoescape=True,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        pages.filters["short"] = drawing.shorten
-        return pages.get_template("report.html").render(
+        return render(
+            "report.html",
             files=self.files,
             runs=self.runs,
             columns=columns,
