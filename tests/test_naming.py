@@ -105,16 +105,14 @@ def test_a_part_is_dropped_under_its_wholes_name_and_kept_under_another(stage):
     assert in_photo(name(stage, {CATS: "cat", EAR: "ear"})[0])["ear"] == "ear"
 
 
-def test_a_slip_among_like_tiles_is_left_out_but_a_rare_name_is_not(tmp_path):
-    things = {n: ([10 + 50 * n, 10, 40, 40], 0.8, {0: 1, n + 1: 0.62}) for n in range(4)}
-    things[4] = ([10, 90, 40, 40], 0.8, {9: 1})
+def test_no_name_spreads_between_two_names_or_to_what_was_passed_over(tmp_path):
+    directions = [{0: 1}, {1: 1}, {0: 1, 1: 1}, {0: 1, 2: 0.9}, {9: 1}]
+    things = {n: ([10 + 50 * n, 10, 40, 40], 0.8 - n / 100, way) for n, way in enumerate(directions)}
+    things[4] = (things[4][0], 0.4, directions[4])  # the last tile
     stage = saved(pseudo_labels(tmp_path, things=things), tmp_path / "stage.h5")
-    tiles = [f"c01234567_{n + 1}" for n in things]
-    labels, messages = name(stage, dict(zip(tiles, ["cat", "cat", "cat", "dog", "dog"], strict=True)))
-    assert in_photo(labels, things=things) == {0: "cat", 1: "cat", 2: "cat", 3: "?", 4: "dog"}
-    assert tiles[3] in messages
-    labels, _ = name(stage, dict(zip(tiles, ["cat", "cat", "cat", "lynx", "dog"], strict=True)))
-    assert in_photo(labels, things=things)[3] == "lynx"
+    names = {"c01234567_1": "cat", "c01234567_2": "dog"}
+    assert in_photo(name(stage, names)[0], things=things) == {0: "cat", 1: "dog", 2: "?", 3: "cat", 4: "?"}
+    assert in_photo(name(stage, names | {"c01234567_5": "ball"})[0], things=things)[3] == "?"
 
 
 @pytest.mark.parametrize(
@@ -258,3 +256,8 @@ def test_the_simulated_user(boxes, stage, tmp_path):
     ]:
         result = subprocess.run([*script, *options], cwd=tmp_path, capture_output=True, text=True, check=True)
         assert result.stdout.splitlines() == ["id,name", *expected]
+
+
+def test_boxes_that_all_score_nothing_are_refused(boxes, stage):
+    saved(replace(boxes, scores=boxes.scores * 0), stage)
+    assert "score over 0" in aptdet("gallery", stage, "--json", status=1).stderr

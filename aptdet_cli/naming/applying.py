@@ -29,7 +29,7 @@ def apply_names(boxes: Boxes, source: object, names_file: Path, labels: Boxes | 
     verdicts = decide_classes(names, make_tiles(survey), survey)
     spread = int(((verdicts >= 0) & (names.given == UNNAMED)).sum())
     log.info("%d pseudo-classes have a name, which spreads to %d more", (names.given >= 0).sum(), spread)
-    named, telling = label_boxes(boxes, names.names, verdicts, survey.scale)
+    named, telling = label_boxes(boxes, names, verdicts, survey.scale)
     origin, dropped = made_from(boxes.origin, "name", names=names.names), {"shard", *PSEUDO_LABELS}
     if labels is not None:
         named = mix_with_labels(replace(named, images=checked_images(boxes)), telling, labels)

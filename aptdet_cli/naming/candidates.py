@@ -17,7 +17,8 @@ LEAST_SCORE = 0.25  # a box under this is background
 SURE_SCORE = 0.5  # in a class whose best boxes score as the usual photo's best does
 CLASS_POWER = 0.5  # how far that threshold follows the class's best, so that faint things get a tile too
 BEST_OF_CLASS = 8
-NMS_IOU = 0.4
+NMS_IOU = 0.55  # as in relabel
+SAME_OBJECT_IOU = 0.4  # of two boxes of one name
 INSIDE = 0.8  # of a box's area, within another box
 EDGE = 0.02  # of the photo's side: a box this near to its edge is cut by it
 MOST_BOXES = 1000  # of an image, which bounds its matrix of overlaps
@@ -64,6 +65,20 @@ def best_of_classes(candidates: Boxes) -> np.ndarray:
     return (
         LEAST_SCORE + np.bincount(candidates.labels[best], scores[best] - LEAST_SCORE, count) / BEST_OF_CLASS
     )
+
+
+def one_per_object(boxes: Boxes, kinds: np.ndarray) -> np.ndarray:
+    """[B] bool: of boxes of one of `kinds` [B] that overlap or nest, the best. No kind under 0 stays.
+
+    A person in a car is of another kind, so both stay.
+    """
+    kept = np.zeros(len(boxes), bool)
+    for rows in ranked_rows(boxes):
+        rows = rows[kinds[rows] >= 0]
+        xywh = boxes.xywh[rows]
+        inside, overlapping = is_inside(xywh, xywh), iou(xywh, xywh) > SAME_OBJECT_IOU
+        kept[rows] = survivors((inside | inside.T | overlapping) & (kinds[rows, None] == kinds[rows]))
+    return kept
 
 
 def sides_cut(boxes: Boxes) -> np.ndarray:

@@ -17,9 +17,9 @@ from aptdet_cli.naming.labelling import objects_of
 LABELLED_IMAGES = "labelled images"  # in the origin: the file names that training draws more often
 MATCH_IOU = 0.5
 LEAST_ACCURACY = 0.75  # of a name's boxes on a true object, the share that has its class
-LEAST_PRECISION = 0.4  # of a name's boxes, the share that is on a true object
-PRIOR_BOXES = 4  # a name starts with this many boxes at the rate of all names: a few photos prove little
+LEAST_PRECISION = 0.3  # of a name's boxes, the share that is on a true object
 LEAST_COVERED = 0.5  # of a class's true objects, by boxes and ignored regions
+PRIOR_BOXES = 10  # a class starts with this many at the rate of all classes, as a few photos prove little
 
 log = logging.getLogger(__name__)
 
@@ -29,26 +29,32 @@ def mix_with_labels(named: Boxes, telling: np.ndarray, labels: Boxes) -> Boxes:
     classes, (_, places) = merge_classes([("--labels", labels.classes), ("--names", named.classes)])
     named = replace(named, classes=classes, labels=places[named.labels], masks=labels.masks and named.masks)
     labels = replace(labels, classes=classes)
-    is_labelled = np.bincount(objects_of(labels).labels, minlength=len(classes)) > 0
+    is_labelled = _has_objects(labels)
     shared = is_copy(named.images, labels.images)
     ours, positions = _on_labelled_photos(named.take_images(np.flatnonzero(shared)), labels)
     truth = objects_of(labels).take_images(positions)
 
-    trusted = _trusted(objects_of(ours), truth, is_labelled)
     others = named.take_images(np.flatnonzero(telling & ~shared))
+    trusted = _has_objects(others)
+    for wrong, where in _contradicted(objects_of(ours), truth, is_labelled):
+        if (wrong := wrong & trusted).any():
+            log.warning(
+                "left out %s: in the labelled photos, too many lie on %s", _listed(labels, wrong), where
+            )
+            trusted &= ~wrong
     others = replace(others, crowd=others.crowd | ~trusted[others.labels])
-    is_named = np.bincount(objects_of(others).labels, minlength=len(classes)) > 0
-    if (lacking := is_labelled & ~(is_named & _covered(ours, truth))).any() or not is_named.any():
+    if (lacking := is_labelled & ~(trusted & _covered(ours, truth))).any():
+        others = _objects_alone(others)
+    if not len(others.images):
+        log.warning("the names add nothing to the labels")
+    elif lacking.any():
         log.info(
             "the names miss much of %s, so only labelled photos teach background", _listed(labels, lacking)
         )
-        others = _objects_alone(others)
-    if (new := is_named & ~is_labelled).any():
+    if (new := trusted & ~is_labelled).any():
         log.warning("the labels have no %s, which is learnt from the names alone", _listed(labels, new))
         extra = objects_of(ours).keep(new[objects_of(ours).labels])
         labels = _with_ignored(labels, positions[extra.image_of_rows()], extra.xywh)
-    if not len(others.images):
-        log.warning("the names add nothing to the labels")
     mixed = join_boxes([("--labels", replace(labels, origin={})), ("--names", replace(others, origin={}))])
     return replace(mixed, origin={LABELLED_IMAGES: mixed.images.names[: len(labels.images)].tolist()})
 
@@ -66,25 +72,31 @@ def _on_labelled_photos(copies: Boxes, labels: Boxes) -> tuple[Boxes, np.ndarray
     return copies.take_images(paired), partners[paired]
 
 
-def _trusted(named: Boxes, truth: Boxes, is_labelled: np.ndarray) -> np.ndarray:
-    """[C] the names that the labelled photos do not contradict."""
+def _contradicted(named: Boxes, truth: Boxes, is_labelled: np.ndarray) -> list[tuple[np.ndarray, str]]:
+    """[C] the names whose boxes too often lie on the wrong thing, with that thing."""
     hits = np.full(len(named), -1)  # the class of the true object under each box
     for image in np.flatnonzero(np.diff(truth.offsets)).tolist():
         overlaps = iou(named.xywh[named.rows(image)], truth.xywh[truth.rows(image)])
         classes = truth.labels[truth.rows(image)][overlaps.argmax(axis=1)]
         hits[named.rows(image)] = np.where(overlaps.max(axis=1) >= MATCH_IOU, classes, -1)
+    on_object = hits >= 0
+    accuracy = _rates(named.keep(on_object), (hits == named.labels)[on_object], is_labelled)
+    precision = _rates(named, on_object, is_labelled)
+    return [
+        (accuracy < LEAST_ACCURACY, "objects of other classes"),
+        ((precision < LEAST_PRECISION) & is_labelled, "no object"),
+    ]
 
-    def rate(good: np.ndarray, among: np.ndarray) -> np.ndarray:
-        wins, tries = (np.bincount(named.labels[rows], minlength=len(is_labelled)) for rows in (good, among))
-        return (wins + PRIOR_BOXES * (wins.sum() + 1) / (tries.sum() + 1)) / (tries + PRIOR_BOXES)
 
-    on_object, judged = hits >= 0, is_labelled[named.labels]
-    confused = rate(hits == named.labels, on_object) < LEAST_ACCURACY
-    astray = is_labelled & (rate(on_object & judged, judged) < LEAST_PRECISION)
-    for wrong, what in ((confused, "on objects of other classes"), (astray & ~confused, "on no object")):
-        if (wrong := wrong & (np.bincount(named.labels, minlength=len(wrong)) > 0)).any():
-            log.warning("left out %s: in the labelled photos, too many are %s", _listed(truth, wrong), what)
-    return ~(confused | astray)
+def _rates(boxes: Boxes, good: np.ndarray, pooled: np.ndarray) -> np.ndarray:
+    """[C] each class's share of `good` [B] boxes, shrunk towards that of the `pooled` [C] classes."""
+    wins, tries = (np.bincount(boxes.labels, weights, len(pooled)) for weights in (good, None))
+    overall = (wins[pooled].sum() + 1) / (tries[pooled].sum() + 1)
+    return (wins + PRIOR_BOXES * overall) / (tries + PRIOR_BOXES)
+
+
+def _has_objects(boxes: Boxes) -> np.ndarray:
+    return np.bincount(objects_of(boxes).labels, minlength=len(boxes.classes)) > 0
 
 
 def _covered(named: Boxes, truth: Boxes) -> np.ndarray:
@@ -93,8 +105,7 @@ def _covered(named: Boxes, truth: Boxes) -> np.ndarray:
     for image in range(len(truth.images)):
         overlaps = iou(truth.xywh[truth.rows(image)], named.xywh[named.rows(image)])
         covered[truth.rows(image)] = overlaps.max(axis=1, initial=0) >= MATCH_IOU / 2
-    wins, tries = (np.bincount(truth.labels, rows, len(truth.classes)) for rows in (covered, None))
-    return wins >= LEAST_COVERED * tries
+    return _rates(truth, covered, _has_objects(truth)) >= LEAST_COVERED
 
 
 def _objects_alone(named: Boxes) -> Boxes:

@@ -1,25 +1,20 @@
 """From the names that a person gave to a verdict on every pseudo-class."""
 
-import logging
-
 import numpy as np
 
-from aptdet_cli.naming.names_file import BACKGROUND, UNNAMED, UNSURE, Names, tile_id
+from aptdet_cli.naming.names_file import BACKGROUND, UNNAMED, UNSURE, Names
 from aptdet_cli.naming.survey import Survey
 from aptdet_cli.naming.tiles import GROUP_SCORE_RATIO, Tile
 
 SURELY_SEEN = 100  # past this many tiles, one without a name may well have been scrolled past
 ALIKE, MARGIN = 0.7, 0.05  # a name spreads to a class that is this like it, and this much less like the rest
-RELATED = 0.6
-OUTVOTED_BY = 2
-
-log = logging.getLogger(__name__)
+RELATED = 0.6  # from here, a class is not taken for background beside a named one
 
 
 def decide_classes(names: Names, tiles: list[Tile], survey: Survey) -> np.ndarray:
     """[K] each pseudo-class's position in the names, or UNSURE or BACKGROUND."""
-    given = _without_slips(names, tiles, survey)
-    passed_over = _seen(names.given, tiles) & (given == UNNAMED)
+    given = names.given
+    passed_over = _seen(given, tiles) & (given == UNNAMED)
 
     def nearest(wanted: np.ndarray) -> np.ndarray:
         return survey.similarity[:, wanted].max(axis=1, initial=-1)
@@ -34,7 +29,10 @@ def decide_classes(names: Names, tiles: list[Tile], survey: Survey) -> np.ndarra
     as_good = survey.scale.class_best * GROUP_SCORE_RATIO >= survey.scale.class_best[models]
     rules = [
         (given != UNNAMED, given),
-        ((to_best >= ALIKE) & (to_best >= to_rest + MARGIN) & as_good, to_names.argmax(axis=1)),
+        (
+            (to_best >= ALIKE) & (to_best >= to_rest + MARGIN) & as_good & ~passed_over,
+            to_names.argmax(axis=1),
+        ),
         (to_best >= RELATED, UNSURE),
         (passed_over | (to_unwanted >= RELATED), BACKGROUND),
     ]
@@ -48,25 +46,3 @@ def _seen(given: np.ndarray, tiles: list[Tile]) -> np.ndarray:
     for tile in tiles[: min(last, SURELY_SEEN)]:
         seen[tile.members] = True
     return seen
-
-
-def _without_slips(names: Names, tiles: list[Tile], survey: Survey) -> np.ndarray:
-    """The given names, with UNSURE for a tile whose likes all bear one other name.
-
-    A name's only tile is never doubted: that is how a rare thing among its look-alikes appears.
-    """
-    given = names.given.copy()
-    named = [(number, tile) for number, tile in enumerate(tiles, 1) if given[tile.members[0]] >= 0]
-    leaders = np.array([tile.members[0] for _, tile in named], int)
-    for (number, tile), leader in zip(named, leaders, strict=True):
-        others, own = leaders[leaders != leader], names.given[leader]
-        votes = names.given[others[survey.similarity[leader, others] >= RELATED]]
-        outvoted = len(votes) >= OUTVOTED_BY and votes[0] != own and (votes == votes[0]).all()
-        if outvoted and (given[others] == own).any():
-            given[tile.members[given[tile.members] == own]] = UNSURE
-            log.warning(
-                "tile %d (%s) is named %r, but the %d tiles like it are %r, so it is left out",
-                *(number, tile_id(survey.sure.classes, tile.members)),
-                *(names.names[own], len(votes), names.names[votes[0]]),
-            )
-    return given

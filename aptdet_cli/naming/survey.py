@@ -37,6 +37,8 @@ def survey_classes(boxes: Boxes, source: object) -> Survey:
     found = candidates.find_candidates(sample, usual)
     scale = Scale(usual, candidates.best_of_classes(found))
     sure = found.keep(scale.is_sure(found))
+    if not len(sure):
+        raise UserError(f"{source}: no box has both a size and a score over 0; check the run that made it")
     similarity = centroid_similarity(boxes.classes)
     if similarity is None:
         similarity = _overlap_similarity(sample)

@@ -31,8 +31,8 @@ def gallery_page(tiles: list[ShownTile], boxes: Boxes) -> str:
     ]
     wanted = defaultdict(list)
     for entry, tile in zip(shown, tiles, strict=True):
-        for place, (image, bbox) in enumerate(tile.crops):
-            wanted[image].append((entry["crops"], place, np.array(bbox)))
+        for place, (image, xywh) in enumerate(tile.crops):
+            wanted[image].append((entry["crops"], place, np.array(xywh)))
     photos: list[dict[str, str]] = []
     skips = Skips(len(wanted))
     for image in progress(sorted(wanted), len(wanted), "photos"):  # each is opened once, and frames in order
