@@ -11,11 +11,16 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
+def mixed_precision(device: torch.device, on_cpu: bool = False) -> torch.autocast:
     """For training. On a GPU: bfloat16 where the card has it, and float16 on older ones."""
     on_gpu = device.type == "cuda"
     older = on_gpu and not torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast("cuda" if on_gpu else "cpu", torch.float16 if older else torch.bfloat16, on_gpu)
+    enabled = on_gpu or (on_cpu and _cpu_has_bfloat16(device))
+    return torch.autocast("cuda" if on_gpu else "cpu", torch.float16 if older else torch.bfloat16, enabled)
+
+
+def _cpu_has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def keep_in_float32(module: nn.Module) -> None:
@@ -35,7 +40,7 @@ def frozen_precision(device: torch.device) -> Iterator[None]:
     if device.type == "cuda":
         with torch.autocast("cuda", torch.float16):
             yield
-    elif device.type == "cpu" and cpu.get("avx512_bf16"):
+    elif _cpu_has_bfloat16(device):
         with torch.autocast("cpu", torch.bfloat16), nullcontext() if cpu["amx_bf16"] else _HeadByHead():
             yield
     else:

@@ -19,9 +19,11 @@ import torch
 
 from aptdet_cli.amp import mixed_precision
 from aptdet_cli.boxes import Boxes
-from aptdet_cli.data.dataset import TrainDataset, data_loader, to_device
-from aptdet_cli.data.feature_cache import ImageCache
+from aptdet_cli.data.dataset import TrainDataset
+from aptdet_cli.data.images import LabelledImages
 from aptdet_cli.data.labels import read_labels
+from aptdet_cli.data.loading import data_loader, to_device
+from aptdet_cli.data.scale import Scale
 from aptdet_cli.detectors.factory import build_detector
 from aptdet_cli.detectors.interface import Batch
 from aptdet_cli.hardware import choose_device, usable_cores
@@ -56,8 +58,8 @@ def time_steps(
     size = recipe.schedule.device_batch
     detector = build_detector(replace(recipe.model, weights="none"), len(labels.classes)).to(device)
     stepper = Stepper(detector, replace(recipe.schedule, batch=size), Ranks(device))
-    photos = ImageCache(labels.images, recipe.input, detector.pad_multiple)
-    samples = TrainDataset(labels, photos, recipe.augment, detector.learns_masks, seed=0)
+    images = LabelledImages(labels, Scale(recipe.input), detector.pad_multiple, detector.learns_masks)
+    samples = TrainDataset(images, recipe.augment, detector.pad_multiple, seed=0)
     numbers = ([list(range(step * size, (step + 1) * size))] for step in range(steps + 1))
     times = []
     with closing(data_loader(samples, numbers, device)) as loads:

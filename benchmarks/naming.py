@@ -10,7 +10,6 @@ IoU 0.5. TRUTH labels the photos that the gallery was made from.
 
 import csv
 import json
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -60,11 +59,12 @@ def with_mistakes(names: dict[str, str], truth: Boxes, share: float, seed: int) 
 @click.option("--tiles", default=100, show_default=True, help="How many tiles the user sees.")
 @click.option("--wrong", type=click.FloatRange(0, 1), default=0.0, help="The share of wrong names, as 0.1.")
 @click.option("--seed", default=0, help="Of the wrong names.")
-def main(gallery, truth: Path, tiles: int, wrong: float, seed: int) -> None:
+@click.option("-o", "--output", type=click.File("w", atomic=True), default="-")
+def main(gallery, truth: Path, tiles: int, wrong: float, seed: int, output) -> None:
     seen, labels = json.load(gallery)[:tiles], objects_of(read_boxes(truth))
     names = with_mistakes(name_tiles(seen, labels), labels, wrong, seed)
     rows = [(tile, as_text(name)) for tile, name in names.items()]
-    csv.writer(sys.stdout, lineterminator="\n").writerows([("id", "name"), *rows])
+    csv.writer(output, lineterminator="\n").writerows([("id", "name"), *rows])
     click.echo(f"named {len(names)} of {len(seen)} tiles: {dict(Counter(names.values()))}", err=True)
 
 

@@ -6,7 +6,7 @@ import torch
 
 from aptdet_cli.detectors import default_recipe
 from aptdet_cli.detectors.factory import build_detector
-from aptdet_cli.detectors.interface import Batch, Target
+from aptdet_cli.detectors.interface import MASK_SIDE, Batch, Target
 from aptdet_cli.recipes import load_recipe
 
 # Where a quick recipe's own backbone is needlessly slow for a test.
@@ -30,9 +30,8 @@ def make_target(size, boxes, labels, masks=False, crowds=(), seed=0):
     """Boxes and crowds are given as shares of the image. A mask is the left half of its box."""
     scale = torch.tensor([size[1], size[0]] * 2)
     boxes, crowds = (torch.tensor(rows).float().view(-1, 4) * scale for rows in (boxes, crowds))
-    planes = torch.zeros(len(boxes), *size, dtype=torch.bool)
-    for plane, (x1, y1, x2, y2) in zip(planes, boxes.int().tolist(), strict=True):
-        plane[y1:y2, x1 : (x1 + x2) // 2] = True
+    planes = torch.zeros(len(boxes), MASK_SIDE, MASK_SIDE, dtype=torch.bool)
+    planes[:, :, : MASK_SIDE // 2] = True
     labels = torch.tensor(labels, dtype=torch.int64)
     return Target(boxes, labels, torch.ones(len(boxes)), crowds, planes if masks else None, seed)
 

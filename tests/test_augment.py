@@ -6,10 +6,12 @@ import torch
 from shapes import COLOURS, write_shapes
 from torch.nn.functional import avg_pool2d
 
-from aptdet_cli.data.dataset import Load, TrainDataset
-from aptdet_cli.data.feature_cache import ImageCache
+from aptdet_cli.data.dataset import TrainDataset
+from aptdet_cli.data.images import LabelledImages
 from aptdet_cli.data.labels import read_labels
-from aptdet_cli.recipes.schema import Augment, Input
+from aptdet_cli.data.scale import Scale
+from aptdet_cli.detectors.box_ops import paste_masks
+from aptdet_cli.recipes.schema import Augment, InputSettings
 
 SETTINGS = {
     "whole": Augment(scale=(0.5, 1.5)),
@@ -19,19 +21,26 @@ SETTINGS = {
 }
 
 
-class PhotosWithMaps(ImageCache):
+class ImagesWithMaps(LabelledImages):
     """The maps are the pixels at a stride of 4, so the two can be compared after augmentation."""
 
-    def __getitem__(self, index):
-        photo = super().__getitem__(index)
-        return replace(photo, maps=avg_pool2d(photo.pixels.float(), 4))
+    def load(self, index, rng):
+        sample = super().load(index, rng)
+        return replace(sample, maps=avg_pool2d(sample.pixels.float(), 4))
 
 
-def draw_samples(tmp_path, settings, count=30):
+def dataset_of(labels, sizes, settings):
+    return TrainDataset(ImagesWithMaps(labels, Scale(sizes), 16, True), settings, 16, seed=0)
+
+
+def draw_samples(tmp_path, settings, sizes=InputSettings(128, 192)):  # noqa: B008
     labels = read_labels(write_shapes(tmp_path), None, False)
-    samples = TrainDataset(labels, PhotosWithMaps(labels.images, Input(128, 192), 16), settings, True, seed=0)
     channels = [np.argmax(COLOURS[name]) for name in labels.classes.names]
-    return [samples.sample(number, Load()) for number in range(count)], channels
+    return [dataset_of(labels, sizes, settings).sample(number) for number in range(30)], channels
+
+
+def masks_of(sample):
+    return paste_masks(sample.objects.masks, sample.objects.boxes, sample.pixels.shape[1:])
 
 
 def paint(boxes, shape, margin):
@@ -42,21 +51,22 @@ def paint(boxes, shape, margin):
 
 
 @pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
-def test_boxes_drawn_back_cover_their_shapes_and_nothing_else(tmp_path, settings):
-    samples, channels = draw_samples(tmp_path, settings)
-    assert sum(len(sample.boxes) for sample in samples) > len(samples)
+@pytest.mark.parametrize("tile", [0, 96], ids=["whole", "windows"])
+def test_boxes_drawn_back_cover_their_shapes_and_nothing_else(tmp_path, settings, tile):
+    samples, channels = draw_samples(tmp_path, settings, InputSettings(128, 192, tile=tile))
+    assert sum(len(sample.objects.boxes) for sample in samples) > len(samples) * (0.7 if tile else 1)
     for sample in samples:
         for label, channel in enumerate(channels):
             shown = sample.pixels[channel] > 180
-            boxes = sample.boxes[sample.labels == label]
-            assert shown[paint(boxes, shown.shape, -1)].all()
+            boxes = sample.objects.boxes[sample.objects.labels == label]
+            assert shown[paint(boxes, shown.shape, -2 if tile else -1)].all()
             assert not shown[~paint(boxes, shown.shape, 1)].any()
 
 
 @pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
 def test_masks_and_maps_move_with_the_pixels(tmp_path, settings):
     for sample in draw_samples(tmp_path, settings)[0]:
-        for box, mask in zip(sample.boxes, sample.masks, strict=True):
+        for box, mask in zip(sample.objects.boxes, masks_of(sample), strict=True):
             assert mask[paint(box[None], mask.shape, -1)].all()
             assert not mask[~paint(box[None], mask.shape, 1)].any()
         pooled = avg_pool2d(sample.pixels.float(), 4)
@@ -66,21 +76,17 @@ def test_masks_and_maps_move_with_the_pixels(tmp_path, settings):
 
 def test_pasted_objects_hide_the_masks_beneath_them(tmp_path):
     samples, channels = draw_samples(tmp_path, Augment(copy_paste=1.0))
-    assert all(len(sample.boxes) == 4 for sample in samples)
+    assert all(len(sample.objects.boxes) == 4 for sample in samples)
     for sample in samples:
-        assert sample.masks.sum(dim=0).max() == 1
-        for label, mask in zip(sample.labels, sample.masks, strict=True):
+        covers = masks_of(sample).sum(dim=0)
+        assert (covers > 1).sum() < 0.02 * (covers > 0).sum()  # masks lie on their boxes' own grids
+        for label, mask in zip(sample.objects.labels, masks_of(sample), strict=True):
             assert (sample.pixels[channels[label]][mask] > 100).sum() >= 0.9 * mask.sum()
 
 
 def test_an_epoch_shows_every_image_once(tmp_path):
     labels = read_labels(write_shapes(tmp_path), None, False)
-    samples, load = (
-        TrainDataset(labels, ImageCache(labels.images, Input(64, 96), 16), Augment(), False, 0),
-        Load(),
-    )
-    for number in range(12):
-        samples.sample(number, load)
+    load = dataset_of(labels, InputSettings(64, 96), Augment())[[list(range(12))]]
     assert sorted(load.names[:6]) == sorted(load.names[6:]) == labels.images.names.tolist()
     assert load.names[:6] != load.names[6:]
 
@@ -89,8 +95,9 @@ def test_weights_follow_scores_and_stay_with_their_boxes(tmp_path):
     labels = read_labels(write_shapes(tmp_path), None, False)
     first = np.arange(len(labels)) == labels.offsets[labels.image_of_rows()]
     labels = replace(labels, labels=first.astype(np.int32), scores=np.where(first, 0.8, 0.4))
-    photos = ImageCache(labels.images, Input(128, 192, score_power=2), 16)
-    samples = TrainDataset(labels, photos, Augment(crop=160, mosaic=1.0, copy_paste=1.0), False, seed=0)
+    samples = dataset_of(
+        labels, InputSettings(128, 192, score_power=2), Augment(crop=160, mosaic=1.0, copy_paste=1.0)
+    )
     [batch] = samples[[list(range(10))]].batches
     pairs = {pair for t in batch.targets for pair in zip(t.labels.tolist(), t.weights.tolist(), strict=True)}
     assert pairs == {(1, 1.0), (0, 0.25)}

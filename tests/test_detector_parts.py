@@ -12,7 +12,7 @@ from torch import nn
 from torchvision.models.detection import FCOS
 from torchvision.ops import box_convert
 
-from aptdet_cli.detectors.box_ops import best_detections, crop_masks, in_crowd
+from aptdet_cli.detectors.box_ops import best_detections, crop_masks, in_crowd, paste_masks
 from aptdet_cli.detectors.detr.losses import box_losses, focal_class_loss
 from aptdet_cli.detectors.detr.matcher import Matches, hungarian_match
 from aptdet_cli.detectors.factory import build_detector
@@ -39,8 +39,12 @@ def test_crowd_overlap_is_cocos():
 
 def test_a_mask_is_cropped_to_its_box():
     masks = torch.rand(2, 20, 30, generator=torch.Generator().manual_seed(0)) > 0.5
-    crop = crop_masks(masks, torch.tensor([1]), torch.tensor([[7.0, 3, 15, 11]]), 8)
-    assert torch.equal(crop[0].bool(), masks[1, 3:11, 7:15])
+    crop = crop_masks(
+        masks[1:], torch.tensor([[0.0, 0, 30, 20]]), box := torch.tensor([[7.0, 3, 15, 11]]), (8, 8)
+    )
+    assert torch.equal(crop[0], masks[1, 3:11, 7:15])
+    [pasted] = paste_masks(crop, box, (20, 30))
+    assert torch.equal(pasted[3:11, 7:15], crop[0]) and pasted.sum() == crop.sum()
 
 
 def test_suppression_is_by_class_unless_across_classes():

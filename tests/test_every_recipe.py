@@ -12,7 +12,8 @@ from PIL import Image
 from aptdet_cli.boxes import Boxes, Classes, ImageSet, Masks, Ragged
 from aptdet_cli.boxes.rle import encode_mask
 from aptdet_cli.data.dataset import TrainDataset
-from aptdet_cli.data.feature_cache import ImageCache
+from aptdet_cli.data.images import LabelledImages
+from aptdet_cli.data.scale import Scale
 from aptdet_cli.detectors.factory import build_detector
 from aptdet_cli.recipes import load_recipe, recipe_names
 from aptdet_cli.training.distributed import Ranks
@@ -71,9 +72,11 @@ def test_a_recipes_model_builds_at_full_size(name):
 def test_a_recipe_steps_at_a_reduced_size(name, labels):
     recipe = load_recipe(name)
     detector = shared_detector(recipe.model.detector, 2).requires_grad_(True)
-    photos = ImageCache(labels.images, replace(recipe.input, short_side=SIDE), detector.pad_multiple)
+    images = LabelledImages(
+        labels, Scale(replace(recipe.input, short_side=SIDE)), detector.pad_multiple, True
+    )
     augment = replace(recipe.augment, crop=SIDE)
-    load = TrainDataset(labels, photos, augment, with_masks=True, seed=0)[[[0]]]
+    load = TrainDataset(images, augment, detector.pad_multiple, seed=0)[[[0]]]
     stepper = Stepper(detector, replace(recipe.schedule, batch=1), Ranks(torch.device("cpu")))
     head = detector.get_submodule(detector.class_layers()[0])
     before = torch.nn.utils.parameters_to_vector(head.parameters())
@@ -102,5 +105,5 @@ def test_extending_keeps_the_papers_schedules(name, batch, epochs, rate, drop_ep
 
 
 def test_the_papers_recipes_never_fall_back_on_label_trained_weights():
-    papers = [name for name in recipe_names() if not name.startswith(("quick", "cassl"))]
+    papers = [name for name in recipe_names() if not name.startswith(("quick", "cassl", "accurate"))]
     assert papers and all(load_recipe(name).model.weights != "hub" for name in papers)

@@ -15,8 +15,9 @@ from torchvision.models.detection.roi_heads import paste_masks_in_image
 from torchvision.ops import clip_boxes_to_image
 from torchvision.transforms.functional import to_tensor
 
+import aptdet_cli
 from aptdet_cli.backbones import backbone_name_in, load_backbone
-from aptdet_cli.detectors.factory import load_detector
+from aptdet_cli.detectors.factory import load_model
 from aptdet_cli.detectors.interface import Batch
 from aptdet_cli.detectors.options import RcnnOptions
 from aptdet_cli.formats.runs import open_run
@@ -91,7 +92,7 @@ def pixels(folder):
 
 
 def detector_of(run):
-    return load_detector(open_run(run)).requires_grad_(False)
+    return load_model(open_run(run)).requires_grad_(False)
 
 
 @pytest.mark.parametrize("name", ["detr-cnn", "detr-vit", "rf", "rcnn-cnn", "rcnn-vit"])
@@ -106,13 +107,15 @@ def test_the_other_tool_finds_our_best_detections(folder, outputs, pixels, name)
         torch.testing.assert_close(theirs["masks"][:3], pasted, atol=1e-3, rtol=0)
 
 
-def test_onnxruntime_gives_our_candidates(folder, outputs, pixels):
-    boxes, scores = detector_of(folder / "lite").candidates(pixels)
-    theirs = outputs["lite"]
-    assert theirs["boxes"].shape == boxes.shape
-    distances, partners = torch.cdist(boxes[0], theirs["boxes"][0], p=1).min(1)  # near ties change places
-    assert distances.max() < 0.2
-    torch.testing.assert_close(theirs["scores"][0, partners], scores[0], atol=0, rtol=0.01)
+def test_onnxruntime_gives_what_predict_does(folder, outputs, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict, raising=False)  # float32, like the file
+    image, theirs = Image.open(folder / "0.png").resize((333, 250)), outputs["lite"]
+    ours = aptdet_cli.load_detector(folder / "lite")(image, max_boxes=100, scale=SIZE[0] / 250)[:10]
+    distances = torch.cdist(torch.tensor(ours.xyxy).float(), theirs["boxes"], p=1)
+    distances, partners = (distances + 99 * (torch.tensor(ours.labels)[:, None] != theirs["labels"])).min(1)
+    assert distances.median() < 1  # the two resize a little differently, and near ties change places
+    assert (theirs["scores"][partners] - torch.tensor(ours.scores)).abs().median() < 0.005
+    assert (theirs["scores"].diff() <= 0).all() and len(theirs["scores"]) <= 100
 
 
 def test_classes_and_input_size_travel_with_every_detector(outputs):

@@ -1,22 +1,23 @@
-"""The default detector's box operations and edge finder."""
+"""The default detector's box operations and edge head."""
 
 import pytest
 import torch
 from detector_cases import make_batch, small_detector
 from torch.nn.functional import avg_pool2d
-from torchvision.ops import box_iou, nms
+from torchvision.ops import box_iou, generalized_box_iou_loss, nms
 
-from aptdet_cli.detectors.interface import Target
 from aptdet_cli.detectors.lite.edge_features import Scene, contrast_of, cues_around
-from aptdet_cli.detectors.lite.edge_head import EdgeFinder
+from aptdet_cli.detectors.lite.edge_head import GRID, REACH, EdgeHead
 from aptdet_cli.detectors.lite.ops import (
     SAME_GUESS,
     cluster_nms,
     draw_rows,
-    matrix_nms_decay,
+    giou_loss,
+    highest_overlap,
     paired_iou,
     shift,
 )
+from aptdet_cli.training.muon import orthogonalise
 
 SIDE = 96
 
@@ -37,7 +38,7 @@ def painted(boxes):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_distinct_rows_start_with_what_torchvisions_nms_keeps(seed):
+def test_cluster_nms_starts_with_what_torchvisions_nms_keeps(seed):
     torch.manual_seed(seed)
     boxes = random_boxes(30)
     kept = nms(boxes, -torch.arange(30.0), SAME_GUESS).tolist()
@@ -46,16 +47,33 @@ def test_distinct_rows_start_with_what_torchvisions_nms_keeps(seed):
     assert rows == kept + sorted(set(range(30)) - set(kept))
 
 
-def test_a_box_is_novel_as_far_as_no_better_one_covers_it():
+def test_a_box_overlaps_only_better_ones_of_its_group():
     boxes = torch.tensor([[0, 0, 10, 10], [20, 0, 30, 10], [0, 0, 10, 5], [20, 0, 30, 10]]).float()
-    assert matrix_nms_decay(boxes).tolist() == [1, 1, 0.75, 0]
+    assert highest_overlap(boxes, torch.zeros(4)).tolist() == [0, 0, 0.5, 1]
+    assert highest_overlap(boxes, torch.tensor([0, 0, 0, 1])).tolist() == [0, 0, 0.5, 0]
+
+
+def test_the_giou_loss_is_torchvisions():
+    torch.manual_seed(0)
+    first, second = random_boxes(50), random_boxes(50) + 30 * torch.rand(50, 1)
+    torch.testing.assert_close(giou_loss(first, second), generalized_box_iou_loss(first, second))
+
+
+@pytest.mark.parametrize("shape", [(16, 144), (96, 40)])
+def test_muons_update_points_where_the_exact_orthogonal_one_does(shape):
+    torch.manual_seed(0)
+    matrix = torch.randn(shape) * torch.linspace(0.2, 3, shape[1])
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    update = orthogonalise(matrix).float()
+    assert torch.cosine_similarity(update.flatten(), (left @ right).flatten(), dim=0) > 0.97
+    assert 0.6 < torch.linalg.svdvals(update).min() < torch.linalg.svdvals(update).max() < 1.25
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_rows_are_drawn_as_often_as_their_weights_ask(seed):
     torch.manual_seed(seed)
     weights = torch.rand(12) * (torch.arange(12) % 3 > 0)
-    counts = torch.bincount(draw_rows(weights, 40, seed), minlength=12)
+    counts = torch.bincount(draw_rows(weights[None], 40, torch.rand(1, 1))[0], minlength=12)
     assert (counts - 40 * weights / weights.sum()).abs().max() < 1
     assert counts[::3].sum() == 0
 
@@ -63,24 +81,27 @@ def test_rows_are_drawn_as_often_as_their_weights_ask(seed):
 def test_a_box_on_an_object_has_more_contrast_than_one_beside_it():
     torch.manual_seed(0)
     boxes = torch.tensor([[8.0, 8, 40, 40], [56, 56, 88, 88]])
-    [[on, beside]] = contrast_of(cues_around(painted(boxes[:1]), boxes[None]))
+    [[on, beside]] = contrast_of(
+        cues_around(painted(boxes[:1]), boxes[None], torch.linspace(-REACH, REACH, GRID))
+    )
     assert on > 1 and abs(beside) < 0.2
 
 
-def test_the_edge_finder_learns_to_fit_objects_that_it_has_never_seen():
+def test_the_edge_head_learns_to_fit_objects_that_it_has_never_seen():
     torch.manual_seed(0)
-    finder = EdgeFinder(8)
-    optimizer = torch.optim.Adam(finder.parameters(), 5e-3)
-    for step in range(120):
+    head = EdgeHead(8, 0, predict_iou=False)
+    optimizer = torch.optim.Adam(head.parameters(), 5e-3)
+    for _ in range(120):
         boxes = random_boxes(2)
-        targets = [Target(box[None], torch.zeros(1), torch.ones(1), boxes[:0], seed=step) for box in boxes]
+        truth = boxes[:, None].expand(-1, 16, -1)
+        starts = shift(truth, 0.35 * (2 * torch.rand(2, 16, 4) - 1) * torch.rand(2, 16, 1))
         optimizer.zero_grad()
-        finder.loss(painted(boxes), targets).backward()
+        head(painted(boxes), None, starts).negative_log_likelihood(truth).mean().backward()
         optimizer.step()
 
     truth = random_boxes(32)
-    starts = shift(truth, 0.4 * torch.rand(32, 4) - 0.2)
-    fitted, _ = finder.fit(painted(truth), starts[:, None])
+    scene, starts = painted(truth), shift(truth, 0.4 * torch.rand(32, 4) - 0.2)
+    fitted = head(scene, None, head(scene, None, starts[:, None]).boxes()).boxes()
     torch.testing.assert_close(paired_iou(starts, truth), box_iou(starts, truth).diag())
     assert paired_iou(starts, truth).mean() < 0.72
     assert paired_iou(fitted[:, 0], truth).mean() > 0.85

@@ -164,8 +164,8 @@ def test_relabelling_has_no_floor_ignores_class_and_shards_exactly():
 def test_the_weights_kept_are_the_final_ones_unless_the_best_are_asked_for(keep_best, monkeypatch):
     scores, seen = iter([0.1, 0.9, 0.5]), []
 
-    def validate(detector, *_):
-        seen.append(weights_of(detector))
+    def validate(predictor, *_):
+        seen.append(weights_of(predictor.detector))
         return dict.fromkeys(("AP", "AP50"), next(scores))
 
     monkeypatch.setattr("aptdet_cli.training.job._validate", validate)
@@ -200,7 +200,6 @@ def test_crowds_and_empty_images_train():
     edit_labels("sparse.json", thin_out)
     said = aptdet("train", "sparse.json", *TINY, "-o", "run").stderr
     assert "not finite" not in said and "5 of the 6 images have no boxes" in said
-    assert open_run(Path("run")).origin["most boxes"] == 2
     edit_labels("crowds.json", lambda coco: [box.update(iscrowd=1) for box in coco["annotations"]])
     assert "all its boxes have iscrowd 1" in aptdet("train", "crowds.json", "-o", "x", status=1).stderr
 

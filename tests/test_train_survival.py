@@ -107,9 +107,11 @@ def test_a_vanished_image_is_named_and_training_goes_on(monkeypatch):
     assert any(record.get("skipped") == "0-3.png" for record in open_run(Path("run")).metrics())
 
 
-def test_an_image_that_changes_under_its_stored_maps_is_skipped(monkeypatch):
+def test_an_image_that_changes_during_a_run_is_still_learnt_as_it_was(monkeypatch):
+    aptdet(*FROZEN, "--steps", 6, "-o", "before")
     before_step(monkeypatch, 1, lambda: shutil.copy("images/0-0.png", "images/0-3.png"))
-    assert "0-3.png: it has changed" in aptdet(*FROZEN, "--steps", 6, "-o", "run").stderr
+    aptdet(*FROZEN, "--steps", 6, "-o", "run")
+    torch.testing.assert_close(weights("run"), weights("before"), rtol=0, atol=0)
 
 
 def test_a_vanished_folder_stops_training_at_once(monkeypatch):
@@ -138,7 +140,7 @@ def test_two_ranks_match_one_process():
 
 def test_loader_workers_change_nothing(monkeypatch):
     aptdet(*FROZEN, "-o", "alone")
-    monkeypatch.setattr("aptdet_cli.data.dataset.count_workers", lambda *_: 2)
+    monkeypatch.setattr("aptdet_cli.data.loading.count_workers", lambda *_: 2)
     aptdet(*FROZEN, "-o", "helped")
     torch.testing.assert_close(weights("helped"), weights("alone"), rtol=0, atol=0)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 sys.modules["aptdet_cli"] = None  # importing it now fails
 
+import numpy  # noqa: E402
 import onnxruntime  # noqa: E402
 import timm  # noqa: E402
 import torch  # noqa: E402
@@ -42,9 +43,10 @@ def with_timm(path, image):
 
 def with_onnx(path, image):
     session = onnxruntime.InferenceSession(path)
-    boxes, scores = map(torch.from_numpy, session.run(None, {"pixels": to_tensor(image)[None].numpy()}))
+    found = session.run(None, {"image": numpy.asarray(image.resize((333, 250)))})
+    boxes, scores, labels = map(torch.from_numpy, found)
     about = json.loads(session.get_modelmeta().custom_metadata_map["aptdet"])
-    return {"boxes": boxes, "scores": scores, "about": about}
+    return {"boxes": boxes, "scores": scores, "labels": labels, "about": about}
 
 
 if __name__ == "__main__":

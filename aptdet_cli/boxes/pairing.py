@@ -156,6 +156,15 @@ def _pair_by_endings(
         )
 
 
+def renumbered(classes: Classes, like: Classes) -> Classes:
+    """The classes under the ids that `like` gives their names. Others get ids that it does not use."""
+    spare = max((id_ for id_ in like.ids if isinstance(id_, int)), default=0) + 1
+    positions = enumerate(match_classes(classes, like).tolist())
+    return replace(
+        classes, ids=tuple(like.ids[theirs] if theirs >= 0 else spare + ours for ours, theirs in positions)
+    )
+
+
 def match_classes(a: Classes, b: Classes) -> np.ndarray:
     """[len(a)] the position in `b` of each class of `a`, or -1. Pseudo-classes match within a clustering."""
     if a.clustering != b.clustering:

@@ -14,6 +14,20 @@ def encode_mask(mask: np.ndarray) -> bytes:
     return rle.encode(np.asfortranarray(mask, np.uint8))["counts"]
 
 
+def encode_patch(patch: np.ndarray, left: int, top: int, size: tuple[int, int]) -> bytes:
+    """The run lengths of a mask that is empty but for this [h, w] patch, without drawing the rest."""
+    x, y = np.nonzero(np.diff(patch.T, axis=1, prepend=False, append=False))
+    return encode_ends((x + left) * size[1] + y + top, *size)
+
+
+def encode_ends(ends: np.ndarray, width: int, height: int) -> bytes:
+    """Run lengths from the positions, down the columns, at which a mask changes."""
+    ends, repeats = np.unique(ends, return_counts=True)
+    ends = ends[(repeats % 2 == 1) & (ends < width * height)]  # two ends in one place cancel
+    counts = np.diff(ends, prepend=0, append=width * height).tolist()
+    return rle.frPyObjects({"size": [height, width], "counts": counts}, height, width)["counts"]
+
+
 def decode_mask(masks: Masks, row: int) -> np.ndarray | None:
     """[h, w] bool on the mask's own grid, or None where the box has no mask."""
     if not (runs := masks.runs[row]):
@@ -40,10 +54,10 @@ def _resized(mask: np.ndarray, width: int, height: int) -> dict[str, Any]:
     columns = (2 * np.arange(width) + 1) * grid_width // (2 * width)
     used = np.flatnonzero(mask.max(axis=0)[columns])
     x, grid_y = np.nonzero(np.diff(mask.T[columns[used]], axis=1, prepend=False, append=False))
-    ends, repeats = np.unique(used[x] * height + np.searchsorted(rows, grid_y), return_counts=True)
-    ends = ends[(repeats % 2 == 1) & (ends < width * height)]  # two ends in one place cancel
-    counts = np.diff(ends, prepend=0, append=width * height)
-    return rle.frPyObjects({"size": [height, width], "counts": counts.tolist()}, height, width)
+    return {
+        "size": [height, width],
+        "counts": encode_ends(used[x] * height + np.searchsorted(rows, grid_y), width, height),
+    }
 
 
 def read_segmentation(

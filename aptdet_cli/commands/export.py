@@ -25,8 +25,15 @@ TARGETS = {
     metavar="PATH",
     help="The file or folder to write, which appears only when complete.",
 )
+@click.option("--max-boxes", type=click.IntRange(1, 1600), metavar="N", help="For onnx. Default: 100.")
+@click.option(
+    "--scale",
+    type=click.FloatRange(0, 8, min_open=True),
+    metavar="FACTOR",
+    help="For onnx: resize every image by FACTOR, as tiles need.",
+)
 @options.quiet
-def export(run: Path, target: str, output: Path) -> None:
+def export(run: Path, target: str, output: Path, **for_onnx: float | None) -> None:
     """Write RUN's weights for another tool, which then needs nothing of aptdet.
 
     transformers takes a deformable-detr or an rf-detr run. PATH is a new folder, for
@@ -35,8 +42,8 @@ def export(run: Path, target: str, output: Path) -> None:
     torchvision takes a mask-rcnn run. PATH is a state dict, and the Python code that builds the model
     for it goes to standard output.
 
-    onnx takes a run of the default detector, lite, and needs the extra aptdet[onnx]. The model gives
-    boxes and scores before NMS, and is checked with onnxruntime before it is written.
+    onnx takes a run of the default detector, lite, and needs the extra aptdet[onnx]. The model takes an
+    image of any size and gives its final boxes. It is checked with onnxruntime before it is written.
 
     timm takes the backbone of any run. PATH ends in .safetensors, and `featurize --weights` reads it too.
 
@@ -53,6 +60,9 @@ def export(run: Path, target: str, output: Path) -> None:
     from aptdet_cli.files.output import check_output, is_plain_file, is_stdout
     from aptdet_cli.formats.runs import CARD, MODEL, RECIPE, open_finished_run
 
+    given = {name: value for name, value in for_onnx.items() if value}
+    if given and target != "onnx":
+        raise click.UsageError("--max-boxes and --scale are for --to onnx")
     if is_stdout(output) or not (is_plain_file(output) or output.is_dir()):
         raise click.UsageError("-o needs the name of a file or folder, not a stream")
     if target == "timm" and output.suffix != ".safetensors":
@@ -73,4 +83,4 @@ def export(run: Path, target: str, output: Path) -> None:
             f"{run}: this is a {detector} run, and the {target} export rebuilds only "
             f"{' and '.join(TARGETS[target])}; use {' or '.join([*others, '--to timm for its backbone'])}"
         )
-    importlib.import_module(f"aptdet_cli.exporting.to_{target}").export(trained, output)
+    importlib.import_module(f"aptdet_cli.exporting.to_{target}").export(trained, output, **given)

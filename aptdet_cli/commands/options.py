@@ -63,6 +63,26 @@ quiet = click.option(
     callback=_set_up_messages,
     help="Print only warnings and errors.",
 )
+scale = click.option(
+    "--scale",
+    type=click.FloatRange(0, 8, min_open=True),
+    metavar="FACTOR",
+    help="Resize images by FACTOR, in tiles if need be. Default: chosen from the sizes of the objects.",
+)
+max_boxes = click.option(
+    "--max-boxes",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Most boxes an image. Default: 100, and in a crowded image all that score 0.1 or --min-score.",
+)
+masks = click.option(
+    "--masks/--no-masks",
+    default=None,
+    help="Give each box a mask. Default: not for lite, and for other detectors if they learnt masks.",
+)
+min_score = click.option(
+    "--min-score", type=click.FloatRange(0, 1), default=0.0, metavar="S", help="Drop boxes under S."
+)
 cache = click.option(
     "--cache",
     type=click.Path(path_type=Path, file_okay=False),

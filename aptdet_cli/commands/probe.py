@@ -37,12 +37,12 @@ def probe(
 
     trained = open_finished_run(run)
 
-    from aptdet_cli.detectors.factory import load_detector
+    from aptdet_cli.detectors.factory import load_model
     from aptdet_cli.evaluation.probe import probe_backbone
     from aptdet_cli.hardware import choose_device
     from aptdet_cli.recipes import recipe_of
 
-    backbone = load_detector(trained).backbone.to(choose_device(device))
+    backbone = load_model(trained).backbone.to(choose_device(device))
     result = probe_backbone(backbone, folder, val, size, seed, recipe_of(trained).input.tone)
     line = "top-1 accuracy {accuracy:.1%} on {scored} images of {classes} classes, fitted on {fitted}"
     click.echo(json.dumps(result) if as_json else line.format(**result))

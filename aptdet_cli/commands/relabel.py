@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -7,17 +8,21 @@ from aptdet_cli.commands import options
 
 @click.command()
 @click.argument("run", type=options.PATH)
-@click.argument("images", type=options.PATH, required=False)
+@click.argument("images", type=options.PATH, nargs=-1)
 @options.output
+@options.min_score
+@options.max_boxes
 @click.option(
-    "--min-score", type=click.FloatRange(0, 1), default=0.0, metavar="S", help="Drop boxes under S."
+    "--nms",
+    "overlap",
+    type=click.FloatRange(0, 1),
+    default=0.55,
+    metavar="IOU",
+    help="Most overlap of two boxes.",
 )
-@click.option(
-    "--max-boxes", type=click.IntRange(1), default=100, metavar="N", help="Boxes an image, before NMS."
-)
-@click.option(
-    "--nms", type=click.FloatRange(0, 1), default=0.55, metavar="IOU", help="Most overlap of two boxes."
-)
+@options.masks
+@options.scale
+@options.every
 @options.cache
 @options.images
 @options.shard
@@ -25,21 +30,17 @@ from aptdet_cli.commands import options
 @options.quiet
 def relabel(
     run: Path,
-    images: Path | None,
+    images: tuple[Path, ...],
     output: Path | None,
-    min_score: float,
-    max_boxes: int,
-    nms: float,
-    cache: Path | None,
+    every: float | None,
     images_dir: Path | None,
-    shard: tuple[int, int] | None,
-    device: str | None,
+    **settings: Any,
 ) -> None:
     """Label IMAGES with RUN's detector, for the next stage to train on.
 
-    IMAGES is a folder, a boxes file or a list of paths. Each image gets its best 100 boxes, thinned by
+    IMAGES are as for `aptdet predict`. Each image gets its best boxes, which are then thinned by
     NMS across classes, with no score floor: hard objects score low, and the next stage learns most from
-    them. Boxes keep the run's classes or pseudo-classes, and have masks if the run learnt masks.
+    them. Boxes keep the run's classes or pseudo-classes.
 
     The output is COCO JSON, or HDF5 if FILE ends in .h5.
 
@@ -49,18 +50,16 @@ def relabel(
       aptdet relabel labeller photos --min-score 0.2 -o warmup.h5
     """
     from aptdet_cli.files.output import check_output
-    from aptdet_cli.files.provenance import made_by
+    from aptdet_cli.files.provenance import PSEUDO_LABELS, made_by
     from aptdet_cli.formats.box_files import write_boxes
     from aptdet_cli.formats.runs import open_finished_run
     from aptdet_cli.formats.sources import find_images
 
     check_output(output, binary_data=False)
-    trained, image_set = open_finished_run(run), find_images(images, images_dir)
+    trained, image_set = open_finished_run(run), find_images(images, images_dir, every, distinct=True)
 
-    from aptdet_cli.inference import Selection, apply_run
+    from aptdet_cli.inference.image_sets import plan_job
 
-    selection = Selection(max_boxes, min_score, nms)
-    origin = made_by("relabel", model=trained.digest, **vars(selection))
-    write_boxes(
-        apply_run(trained, image_set, selection, origin, shard=shard, device=device, cache=cache), output
-    )
+    chosen = {name: settings[name] for name in ("max_boxes", "min_score", "overlap", "scale")}
+    origin = made_by("relabel", model=trained.digest, **chosen) | PSEUDO_LABELS
+    write_boxes(plan_job(trained, image_set, origin, **settings).all(), output)

@@ -23,6 +23,10 @@ from aptdet_cli.commands import options
 @click.option("--steps", type=click.IntRange(1), metavar="N", help="Train for N steps.")
 @click.option("--class-agnostic", is_flag=True, help="Treat all boxes as one class.")
 @click.option(
+    "--unlabelled", type=options.PATH, metavar="IMAGES", help="After BOXES, self-train on these images too."
+)
+@options.scale
+@click.option(
     "--val", type=options.PATH, metavar="BOXES", help="Report AP on these, and never train on them."
 )
 @click.option("--val-images", type=options.PATH, metavar="DIR", help="As --images, for --val.")
@@ -51,6 +55,10 @@ def train(**arguments: Any) -> None:
     With --init, all weights come from that run, but for the class layers if the classes differ. A
     built-in recipe's [model] then gives way to the run's, and a different one of your own is refused.
 
+    The default recipes choose their scale from the sizes of the boxes, and learn large images in crops.
+    With --unlabelled, the default for real labels goes on for some rounds of self-training: the detector
+    labels those images, and learns its surest boxes beside BOXES.
+
     The photos of --val and their copies are left out of training. AP is reported eight times, and the
     last is that of the weights kept. With --keep-best it is the highest, which is optimistic.
 
@@ -67,7 +75,7 @@ def train(**arguments: Any) -> None:
     \b
     Examples:
       aptdet train stage0.h5 -o stage1
-      aptdet train labels.json --init stage2 --val val.json -o tuned
+      aptdet train labels.json --init stage1 --unlabelled photos --val val.json -o tuned
       aptdet train stage0.h5 --detector fcos --set schedule.lr=3e-4 -o fcos1
       torchrun --nproc-per-node 8 -m aptdet_cli train stage0.h5 --recipe quick-large -o stage1
     """

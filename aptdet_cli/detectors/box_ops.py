@@ -1,10 +1,12 @@
 """What several detectors do with boxes. All are [n, 4] x1 y1 x2 y2."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torchvision.ops import batched_nms, box_area, clip_boxes_to_image, remove_small_boxes
 
-from aptdet_cli.detectors.interface import Batch, Detections
+from aptdet_cli.detectors.interface import Batch, Detections, Target
 
 NMS_CANDIDATES = 3000  # of the millions of box and class pairs that 2048 classes make
 
@@ -34,15 +36,29 @@ def has_mask(masks: Tensor | None, rows: Tensor) -> Tensor:
     return torch.zeros_like(rows, dtype=torch.bool) if masks is None else masks.flatten(1).any(1)[rows]
 
 
-def crop_masks(masks: Tensor | None, rows: Tensor, boxes: Tensor, side: int) -> Tensor:
-    """[n, side, side] float: each of these rows of `masks`, sampled over its box."""
-    if masks is None:
+def crop_masks(masks: Tensor, spans: Tensor, windows: Tensor, shape: Sequence[int]) -> Tensor:
+    """[n, *shape] bool: [n, h, w] masks that cover the boxes `spans`, sampled over the boxes `windows`."""
+    cells, within = [], []
+    for axis, (steps, side) in enumerate(zip(shape[::-1], masks.shape[:0:-1], strict=True)):
+        (start, end), (low, high) = (boxes[:, axis::2, None].unbind(dim=1) for boxes in (windows, spans))
+        points = start + (end - start) * (torch.arange(steps, device=masks.device) + 0.5) / steps
+        cell = ((points - low) / (high - low).clamp(min=1e-9) * side).floor().long()  # [n, steps]
+        cells.append(cell.clamp(0, side - 1))
+        within.append(cell == cells[-1])
+    rows = torch.arange(len(masks), device=masks.device)[:, None, None]
+    return masks[rows, cells[1][:, :, None], cells[0][:, None]] & within[1][:, :, None] & within[0][:, None]
+
+
+def paste_masks(masks: Tensor, boxes: Tensor, size: tuple[int, int]) -> Tensor:
+    """[n, height, width] bool: masks that cover their boxes, in the whole image."""
+    return crop_masks(masks, boxes, boxes.new_tensor([0, 0, size[1], size[0]]).expand_as(boxes), size)
+
+
+def target_masks(target: Target, rows: Tensor, boxes: Tensor, side: int) -> Tensor:
+    """[n, side, side] float: the masks of these rows of a target, each sampled over one of `boxes`."""
+    if target.masks is None:
         return boxes.new_zeros(len(rows), side, side)
-    steps = (torch.arange(side, device=boxes.device) + 0.5) / side
-    points = boxes[:, :2, None] + (boxes[:, 2:] - boxes[:, :2])[:, :, None] * steps  # [n, 2, side]
-    x = points[:, 0].long().clamp(0, masks.shape[2] - 1)
-    y = points[:, 1].long().clamp(0, masks.shape[1] - 1)
-    return masks[rows[:, None, None], y[:, :, None], x[:, None, :]].float()
+    return crop_masks(target.masks[rows], target.boxes[rows], boxes, (side, side)).float()
 
 
 def best_detections(

@@ -40,7 +40,7 @@ def _class_of(model: Model) -> type[Detector]:
     return pkgutil.resolve_name(f"aptdet_cli.detectors.{entry_of(model.detector).place}")
 
 
-def load_detector(run: Run) -> Detector:
+def load_model(run: Run) -> Detector:
     """The run's trained detector. Nothing is downloaded."""
     detector = _rebuild(run, len(run.classes))
     detector.load_state_dict(load_file(run.folder / MODEL))
@@ -51,7 +51,7 @@ def start_from(run: Run, classes: Classes) -> Detector:
     """The run's detector for these classes. If they are not the run's, its class layers start afresh."""
     if classes == run.classes:
         log.info("every layer starts from %s", run.folder)
-        return load_detector(run)
+        return load_model(run)
     detector = _rebuild(run, len(classes))
     layers = detector.class_layers()
     fresh = {name: value for name, value in detector.state_dict().items() if is_within(name, layers)}

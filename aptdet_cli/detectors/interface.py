@@ -1,12 +1,16 @@
 """What the training loop asks of a detector. A new architecture is one subclass in one file."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from aptdet_cli.backbones import Backbone
+
+MASK_SIDE = 64
 
 
 @dataclass
@@ -17,7 +21,7 @@ class Target:
     labels: Tensor  # [n] int64 from 0. No class stands for the background
     weights: Tensor  # [n] from 0 to 1: how sure each label is. A detector may ignore them
     crowds: Tensor  # [m, 4] boxes around crowds: neither objects nor background
-    masks: Tensor | None = None  # [n, h, w] bool at the image's size; an all-false mask is a missing one
+    masks: Tensor | None = None  # [n, MASK_SIDE, MASK_SIDE] bool, each over its box; all false if missing
     seed: int = 0  # for a detector's own random choices, which then do not depend on the rank
 
 
@@ -30,6 +34,7 @@ class Batch:
     # over all ranks and accumulated batches. The split of a step then cannot change its gradient.
     box_count: float = 1.0
     maps: Tensor | None = None  # [B, C, H / stride, W / stride]: a frozen backbone's stored output
+    wants_masks: bool = True  # of `detect`
 
 
 @dataclass
@@ -41,12 +46,23 @@ class Detections:
     labels: Tensor  # [n] int64 from 0
     masks: Tensor | None = None  # [n, m, m] probabilities, each spanning its own box
 
+    def __getitem__(self, rows: Tensor | slice) -> "Detections":
+        masks = None if self.masks is None else self.masks[rows]
+        return Detections(self.boxes[rows], self.scores[rows], self.labels[rows], masks)
+
+    @staticmethod
+    def join(parts: list["Detections"]) -> "Detections":
+        boxes, scores, labels, masks = zip(*(vars(part).values() for part in parts), strict=True)
+        joined = None if masks[0] is None else torch.cat(masks)
+        return Detections(torch.cat(boxes), torch.cat(scores), torch.cat(labels), joined)
+
 
 class Detector(nn.Module, ABC):
     """Built as `Detector(backbone, num_classes, options)`, with all but the backbone untrained."""
 
     pad_multiple: int = 32  # a batch's H and W are multiples of this
     learns_masks: bool = False
+    masks_are_optional: bool = False  # they cost time only if wanted, and outlive training without masks
 
     def __init__(self, backbone: Backbone, num_classes: int, options: Any) -> None:
         super().__init__()
@@ -72,6 +88,9 @@ class Detector(nn.Module, ABC):
     def storable_maps(self, pixels: Tensor) -> Tensor | None:
         """All that the detector needs of its backbone, if it can take that as `batch.maps`."""
         return None
+
+    def calibrate(self, maps: Iterable[Tensor]) -> None:
+        """Before training from scratch, see the `storable_maps` [C, h, w] of a few training images."""
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """What a training step calls, through DistributedDataParallel if there are several ranks."""

@@ -1,9 +1,9 @@
 """Run lengths of regions that are unions of labels, without drawing any of them."""
 
 import numpy as np
-from pycocotools import mask as rle
 
 from aptdet_cli.boxes import Masks, Ragged
+from aptdet_cli.boxes.rle import encode_ends
 from aptdet_cli.formats.hdf5.features import Tile
 
 
@@ -26,9 +26,6 @@ def encode_masks(labels: np.ndarray, members: np.ndarray, place: Tile) -> Masks:
         held = np.append(held, False)
         span = slice(first_runs[held].min(initial=len(starts)), last_runs[held].max(initial=0) + 2)
         ends = positions[span][np.diff(held.take(run_labels[span]), prepend=False)]
-        ends, repeats = np.unique(ends, return_counts=True)
-        ends = ends[(repeats == 1) & (ends < width * height)]  # a run goes on into the next column
-        counts = np.diff(ends, prepend=0, append=width * height).tolist()
-        return rle.frPyObjects({"size": [height, width], "counts": counts}, height, width)["counts"]
+        return encode_ends(ends, width, height)
 
     return Masks(Ragged.of(map(encode, members)), np.tile(np.array(place.grid, np.int32), (len(members), 1)))

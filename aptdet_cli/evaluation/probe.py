@@ -13,7 +13,7 @@ from torch.utils.data import Dataset
 from aptdet_cli.amp import mixed_precision
 from aptdet_cli.backbones import Backbone
 from aptdet_cli.boxes import ImageSet
-from aptdet_cli.data.dataset import data_loader
+from aptdet_cli.data.loading import data_loader
 from aptdet_cli.errors import UserError
 from aptdet_cli.evaluation.logistic_regression import LogisticRegression
 from aptdet_cli.files.images import BrokenImage, Skips, open_image

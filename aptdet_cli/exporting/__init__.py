@@ -2,16 +2,18 @@
 
 from typing import Any
 
+from aptdet_cli.data.scale import scale_of
 from aptdet_cli.formats.runs import Run
 
 
 def describe(run: Run, pad_multiple: int) -> dict[str, Any]:
     """What a user of an exported detector needs beside its weights, as plain JSON values."""
+    scale = scale_of(run)
     return {
         "class_names": list(run.classes.names),
         "class_ids": list(run.classes.ids),
         "clustering": run.classes.clustering,
-        "short_side": run.recipe["input"]["short_side"],
-        "long_side": run.recipe["input"]["long_side"],
+        "short_side": round(scale.magnification * scale.settings.short_side),
+        "long_side": round(scale.magnification * scale.settings.long_side),
         "multiple": pad_multiple,
     }

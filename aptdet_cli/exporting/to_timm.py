@@ -6,12 +6,12 @@ from pathlib import Path
 from safetensors.torch import save
 
 from aptdet_cli.backbones.checkpoints import DESCRIPTION_KEY
-from aptdet_cli.detectors.factory import load_detector, weights_of
+from aptdet_cli.detectors.factory import load_model, weights_of
 from aptdet_cli.formats.runs import Run, write_atomically
 
 
 def export(run: Run, output: Path) -> None:
-    backbone = load_detector(run).backbone
+    backbone = load_model(run).backbone
     description = {
         "name": backbone.name,
         "mean": backbone.mean.flatten().tolist(),

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from aptdet_cli.backbones import sizing_arguments
 from aptdet_cli.backbones.swin_nano import default_cfgs as our_own_backbones
-from aptdet_cli.detectors.factory import load_detector, weights_of
+from aptdet_cli.detectors.factory import load_model, weights_of
 from aptdet_cli.errors import UserError
 from aptdet_cli.exporting import describe
 from aptdet_cli.formats.runs import Run, write_atomically
@@ -87,7 +87,7 @@ class_names = ["background", *weights.aptdet["class_names"]]  # by the model's l
 
 
 def export(run: Run, output: Path) -> None:
-    detector = load_detector(run)
+    detector = load_model(run)
     if detector.backbone.name in our_own_backbones:
         raise UserError(
             f"{run.folder}: only aptdet builds {detector.backbone.name}; train on a timm backbone"

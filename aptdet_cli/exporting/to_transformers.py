@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors import SafetensorError
 
 from aptdet_cli.detectors.detr.rf_detr import RfDetr
-from aptdet_cli.detectors.factory import load_detector
+from aptdet_cli.detectors.factory import load_model
 from aptdet_cli.errors import UserError
 from aptdet_cli.exporting import describe, twins
 from aptdet_cli.files.output import atomic_path
@@ -20,7 +20,7 @@ from aptdet_cli.formats.runs import Run
 def export(run: Run, output: Path) -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    detector: Any = load_detector(run)
+    detector: Any = load_model(run)
     backbone, is_rf_detr = detector.backbone, isinstance(detector, RfDetr)
     config = copy.deepcopy(detector.net.config)
     config.id2label = dict(enumerate(run.classes.names))

@@ -33,8 +33,11 @@ STREAMING_WRITERS: dict[str, StreamingWriter] = {"csv": write_csv, "jsonl": writ
 log = logging.getLogger(__name__)
 
 
-def read_boxes(source: Path | None, images_dir: Path | None = None, split: str | None = None) -> Boxes:
+def read_boxes(
+    source: str | Path | None, images_dir: str | Path | None = None, split: str | None = None
+) -> Boxes:
     """Boxes, proposals or any tool's labels, from a file, a pipe or a folder. The contents tell which."""
+    source, images_dir = (None if path is None else Path(path) for path in (source, images_dir))
     if source and source.is_dir():
         return _in_pixels(read_folder(source, images_dir, split), source)
     if source and source.suffix in YAML_SUFFIXES and source.is_file():
@@ -93,8 +96,9 @@ def streaming_writer(output: Path | None) -> StreamingWriter | None:
     return STREAMING_WRITERS.get(suffix.removeprefix("."))
 
 
-def write_boxes(boxes: Boxes, output: Path | None) -> None:
+def write_boxes(boxes: Boxes, output: str | Path | None) -> None:
     """HDF5, CSV or JSON lines under a name that ends in .h5, .csv or .jsonl, and COCO JSON anywhere else."""
+    output = None if output is None else Path(output)
     if writer := streaming_writer(output):
         writer([boxes], output)
         return

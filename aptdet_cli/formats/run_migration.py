@@ -10,10 +10,24 @@ FORMER_VALUES: dict[str, Any] = {
     "lite.balanced": False,
     "lite.edge_width": 0,
     # Lacking in 0.2.0
+    "lite.backbone_dropout": 0.0,
+    "lite.fixed_statistics": False,
+    "lite.mask_width": 0,
+    "lite.pixel_width": 0,
+    "lite.predict_iou": False,
+    "input.object_side": 0,
+    "input.scale": 0.0,
+    "input.tile": 0,
+    "input.views": 0,
+    "schedule.cpu_bfloat16": False,
+    "schedule.round_steps": 250,
+    "schedule.rounds": 0,
     "input.tone": "high-byte",
     "schedule.clip_each": False,
     "schedule.lr_factors": {},
 }
+CHANGED_DEFAULTS = frozenset({"model.options.dropout"})
+FORMER_IDENTITY = {"unlabelled images": "none"}
 
 
 def migrate_recipe(stored: dict[str, Any]) -> dict[str, Any]:

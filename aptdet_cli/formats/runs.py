@@ -18,7 +18,7 @@ import tomlkit
 from aptdet_cli.boxes import Classes
 from aptdet_cli.errors import UserError
 from aptdet_cli.files.output import atomic_path
-from aptdet_cli.formats.run_migration import migrate_recipe
+from aptdet_cli.formats.run_migration import CHANGED_DEFAULTS, FORMER_IDENTITY, migrate_recipe
 
 KIND, VERSION = "aptdet run", 1
 CARD, RECIPE, METRICS, LOCK = "run.json", "recipe.toml", "metrics.jsonl", "lock"
@@ -35,7 +35,9 @@ class Run:
     identity: dict[str, str]  # a digest of each thing that decides the weights
     origin: dict[str, Any]
     digest: str | None = None  # SHA-256 of the finished model
-    migrated_keys: frozenset[str] = frozenset()  # of the recipe: those that the run's release lacked
+    migrated_keys: frozenset[str] = (
+        frozenset()
+    )  # of the recipe: those that its release lacked or set otherwise
 
     @property
     def finished(self) -> bool:
@@ -64,6 +66,9 @@ def open_run(folder: Path) -> Run:
         if identity["recipe"] == digest_of(stored):  # or `check_run` finds that it was changed
             identity["recipe"] = digest_of(recipe)
         migrated_keys = frozenset(dotted(recipe).keys() - dotted(stored).keys())
+        if migrated_keys:
+            migrated_keys |= CHANGED_DEFAULTS
+            identity = FORMER_IDENTITY | identity
         return Run(folder, recipe, classes, identity, card["origin"], card["digest"], migrated_keys)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{folder}: {CARD} or {RECIPE} is damaged; restore it, or train again") from error
@@ -135,9 +140,6 @@ def file_digest(path: Path) -> str:
 def write_atomically(path: Path, content: bytes) -> None:
     with atomic_path(path) as partial:
         partial.write_bytes(content)
-
-
-write_file = write_atomically
 
 
 def write_card(run: Run) -> None:

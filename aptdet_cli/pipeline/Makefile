@@ -1,7 +1,7 @@
 # The method, step by step. make runs these steps here, and slurm/submit.sh queues them. Start at `make help`.
 # $(call step,RESULT,JOB,INPUTS) stands for OUT/RESULT, and is made again when an input or a setting changes.
 
-FINETUNE_FROM ?= stage2
+FINETUNE_FROM ?= stage1
 here := $(dir $(lastword $(MAKEFILE_LIST)))
 include $(here)make/settings.mk $(here)make/steps.mk $(here)make/commands.mk
 
@@ -32,8 +32,8 @@ $(call step,train-labels.h5,list,LABELS VAL):
 	$(APTDET) $(if $(val),subset $(labels) --without $(val),convert $(labels)) -o $@
 $(call step,named.h5,cpu,$(if $(labels),train-labels.h5) $(FINETUNE_FROM).h5 NAMES):
 	$(name_boxes) $(if $(labels),--labels $<)
-$(call step,finetune,train,$(if $(names),named.h5,train-labels.h5) $(FINETUNE_FROM) FINETUNE_RECIPE VAL SEED):
-	$(finetune) $< --init $(OUT)/$(FINETUNE_FROM) --seed $(SEED) $(validate)
+$(call step,finetune,train,$(if $(names),named.h5,train-labels.h5) $(FINETUNE_FROM) images.txt FINETUNE_RECIPE VAL SEED):
+	$(finetune) $< --init $(OUT)/$(FINETUNE_FROM) --unlabelled $(OUT)/images.txt --seed $(SEED) $(validate)
 
 # The run that `make finetune` scores and names.
 detector := finetune

@@ -23,9 +23,15 @@ class Model(Settings):
 class InputSettings(Settings):
     short_side: int = key(448, "pixels; images are resized to this", ge=16)
     long_side: int = key(784, "pixels; they are made smaller where the long side would pass this")
+    object_side: int = key(
+        0, "pixels; images grow until 3 labelled objects in 4 have this; 0 for never", ge=0
+    )
+    scale: float = key(0.0, "if not 0, images are resized by this factor, in place of the above", ge=0, le=8)
+    tile: int = key(0, "pixels; an image of over 1.5 such squares is cut into them; 0 for never", ge=0)
     max_boxes: int = key(0, "of labels with scores, each image's best so many are learnt; 0 for all", ge=0)
     score_power: float = key(0.0, "lite weighs a label by (its score / the image's best) to this power", ge=0)
-    stored_images: int = key(0, "up to so many images, a frozen backbone runs only once on each", ge=0)
+    stored_images: int = key(0, "up to so many images, a frozen backbone's maps are stored", ge=0)
+    views: int = key(0, "fewest augmented crops whose maps are stored; 0 stores the plain images'", ge=0)
     tone: Literal["auto", "high-byte"] = key(
         "auto", 'how deep pixels become 8 bits: "auto" finds their range, "high-byte" keeps the top 8 of 16'
     )
@@ -35,9 +41,6 @@ class InputSettings(Settings):
         if self.short_side > self.long_side:
             raise ValueError("input.short_side is over input.long_side; lower the one or raise the other")
         return self
-
-
-Input = InputSettings
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,10 @@ class Schedule(Settings):
     min_steps: int = key(0, "fewest steps, whatever epochs gives", ge=0)
     max_steps: int = key(0, "most steps, whatever epochs gives; 0 for no limit", ge=0)
     steps: int = key(0, "if not 0, used in place of the three values above", ge=0)
-    optimizer: Literal["adamw", "sgd"] = key("adamw", '"adamw", or "sgd" with momentum 0.9')
+    rounds: int = key(0, "of self-training, after those steps, where train has --unlabelled", ge=0)
+    round_steps: int = key(250, "steps in each round, up to as many as came first", ge=1)
+    optimizer: Literal["adamw", "muon", "sgd"] = key("adamw", '"adamw", "muon", or "sgd" with momentum 0.9')
+    cpu_bfloat16: bool = key(False, "use mixed precision on a CPU that has bfloat16, as on a GPU")
     lr: float = key(1e-4, "peak learning rate", ge=0)
     freeze_backbone: bool = key(False, "keep the backbone's weights as they start")
     backbone_lr_factor: float = key(1.0, "multiplies lr in the backbone", ge=0)

@@ -11,15 +11,16 @@ import torch
 from timm.layers import convert_sync_batchnorm  # torch's own deletes the activation inside timm's norms
 
 from aptdet_cli.boxes import ONE_CLASS, Boxes
-from aptdet_cli.data.dataset import TrainDataset
-from aptdet_cli.data.feature_cache import ImageCache
+from aptdet_cli.data.feature_cache import FeatureCache
 from aptdet_cli.detectors.factory import build_detector, start_from
 from aptdet_cli.detectors.interface import Detector
 from aptdet_cli.evaluation.metrics import score_boxes
 from aptdet_cli.formats.runs import Run, check_run, claim_run, open_run
-from aptdet_cli.inference import Selection, detect_all
+from aptdet_cli.inference.image_sets import Job
+from aptdet_cli.inference.predictor import Predictor
 from aptdet_cli.recipes import recipe_of
 from aptdet_cli.training.distributed import Ranks, join_ranks
+from aptdet_cli.training.feeding import Feed
 from aptdet_cli.training.loop import run_loop
 from aptdet_cli.training.planning import Plan, Request, plan_run
 from aptdet_cli.training.stepping import Stepper
@@ -59,6 +60,7 @@ def _first_weights(plan: Plan, seed: int) -> Detector:
 def _described(plan: Plan, detector: Detector) -> Run:
     pretraining = plan.init.origin["backbone pretraining"] if plan.init else detector.backbone.pretraining
     masks = detector.learns_masks and plan.labels.masks is not None  # or the mask head is left unused
+    masks |= bool(detector.masks_are_optional and plan.init and plan.init.origin["masks"])
     return replace(plan.run, origin=plan.run.origin | {"backbone pretraining": pretraining, "masks": masks})
 
 
@@ -69,27 +71,25 @@ def _train(plan: Plan, detector: Detector, request: Request, ranks: Ranks) -> No
         convert_sync_batchnorm(detector)
     detector.to(ranks.device)
 
-    def cache_of(boxes: Boxes) -> ImageCache:
-        cache = ImageCache(boxes.images, recipe.input, detector.pad_multiple)
-        if schedule.freeze_backbone:
-            share = slice(ranks.rank, None, ranks.world_size)
-            cache = cache.stored_in(request.cache or run.folder / OWN_CACHE, detector, share)
-            ranks.barrier()
-        return cache
-
     model = f"{recipe.model.detector} on {recipe.model.backbone} ({run.origin['backbone pretraining']})"
     sizes = len(labels.images), len(run.classes), run.origin["steps"], schedule.batch
     log.info("%s: %d images, %d classes, %d steps of %d, on %s", model, *sizes, ranks.device)
     if empty := np.count_nonzero(np.diff(labels.offsets) == 0):
         log.info("%d of the %d images have no boxes, and are learnt as background", empty, len(labels.images))
-    with_masks = detector.learns_masks or recipe.augment.copy_paste > 0
-    dataset = TrainDataset(labels, cache_of(labels), recipe.augment, with_masks, request.seed)
-    validate = partial(_validate, detector, run, cache_of(validation), validation) if validation else None
-    run_loop(run, Stepper(detector, schedule, ranks), dataset, validate, request)
+    feed = Feed(plan, detector, ranks, request.seed, run.folder / OWN_CACHE, request.cache)
+    if not plan.init:
+        feed.calibrate()
+    if detector.masks_are_optional and detector.learns_masks and labels.masks is None:
+        detector.get_submodule("masks").requires_grad_(False)  # or weight decay would wear it away
+    validate = None
+    if validation:
+        stored = feed.cache and len(validation.images) <= recipe.input.stored_images
+        cache = FeatureCache(detector, request.cache or run.folder / OWN_CACHE) if stored else None
+        validate = partial(_validate, Predictor(detector, run.classes, feed.scale, cache=cache), validation)
+    run_loop(run, Stepper(detector, schedule, ranks), feed, validate, request)
 
 
-def _validate(detector: Detector, run: Run, cache: ImageCache, truth: Boxes) -> dict[str, float]:
-    class_agnostic = run.classes.clustering is not None or run.classes == ONE_CLASS
-    selection = Selection(max(Selection.max_boxes, run.origin["most boxes"]))
-    found = detect_all(detector, run.classes, cache, selection, masks=False)
-    return score_boxes(found, truth, class_agnostic=class_agnostic)
+def _validate(predictor: Predictor, truth: Boxes) -> dict[str, float]:
+    predictor.detector.eval()
+    class_agnostic = predictor.classes.clustering is not None or predictor.classes == ONE_CLASS
+    return score_boxes(Job(predictor, truth.images, {}).all(), truth, class_agnostic=class_agnostic)

@@ -4,22 +4,24 @@ import logging
 import math
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 
 import numpy as np
 import torch
 
-from aptdet_cli.data.dataset import STOP_SIGNALS, Load, TrainDataset, data_loader
+from aptdet_cli.data.dataset import Load
+from aptdet_cli.data.loading import STOP_SIGNALS, data_loader
 from aptdet_cli.detectors.factory import weights_of
 from aptdet_cli.errors import UserError
 from aptdet_cli.files.images import Skips
 from aptdet_cli.formats.runs import Run
 from aptdet_cli.progress import progress
 from aptdet_cli.training.checkpoints import Position, load_checkpoint, save_checkpoint, save_finished
+from aptdet_cli.training.feeding import Feed
 from aptdet_cli.training.journal import Journal
 from aptdet_cli.training.planning import Request
-from aptdet_cli.training.scheduler import count_steps, learning_rate
+from aptdet_cli.training.scheduler import learning_rate, phases_of
 from aptdet_cli.training.stepping import Stepper
 
 VALIDATIONS = 8
@@ -31,32 +33,35 @@ log = logging.getLogger(__name__)
 def run_loop(
     run: Run,
     stepper: Stepper,
-    dataset: TrainDataset,
+    feed: Feed,
     validate: Callable[[], dict[str, float]] | None,
     request: Request,
 ) -> None:
-    ranks, schedule = stepper.ranks, stepper.schedule
-    steps = count_steps(schedule, len(dataset.labels.images))
+    ranks, images = stepper.ranks, len(feed.plan.labels.images)
+    phases = phases_of(stepper.schedule, images, feed.plan.unlabelled is not None)
+    steps = phases[-1].stop
     position = load_checkpoint(run, stepper)
     if not request.keep_best:
         position.best = {}
     if position.step:
         log.info("resuming at step %d of %d", position.step, steps)
     remaining = range(position.step, steps)
-    numbers = (_sample_numbers(step, stepper) for step in remaining)
-    skips, seen_broken = Skips(len(dataset.labels.images)), set[str]()
+    skips, seen_broken = (
+        Skips(images + len(feed.plan.unlabelled or ())),
+        set[str](),
+    )
     bad_steps: list[Load] = []
     saved_at = time.monotonic()
 
     with (
         _noting_stops() as stops,
-        closing(data_loader(dataset, numbers, ranks.device, ranks.cores)) as loads,
+        closing(_loads(feed, phases, position.step, stepper)) as loads,
         Journal(run, position, steps, ranks.first) as journal,
     ):
         if ranks.first:
             journal.copy_to(request.trackers)
         for step in progress(remaining, steps, "steps", done=position.step):
-            load = next(loads)
+            load, rate = next(loads)
             if isinstance(load, UserError):
                 raise load
             for name in load.broken.keys() - seen_broken:
@@ -64,8 +69,7 @@ def run_loop(
                 skips.add(name, load.broken[name])
                 journal.note(skipped=name)
 
-            torch.manual_seed(np.random.SeedSequence([dataset.seed, step, ranks.rank]).generate_state(1)[0])
-            rate = learning_rate(schedule, step, steps)
+            torch.manual_seed(np.random.SeedSequence([request.seed, step, ranks.rank]).generate_state(1)[0])
             losses = stepper.step(load.batches, rate)
             position.step = step + 1
             if losses is None:
@@ -92,6 +96,18 @@ def run_loop(
                 best = 100 * max(record.get("AP", 0) for record in position.records)
                 log.warning("kept the weights of AP %.1f, which is optimistic, as --val chose them", best)
     ranks.barrier()
+
+
+def _loads(feed: Feed, phases: list[range], done: int, stepper: Stepper) -> Generator:
+    """Each remaining step's load and learning rate. A phase's data is made only once the last has ended."""
+    for number, phase in enumerate(phases):
+        if steps := range(max(done, phase.start), phase.stop):
+            numbers = (_sample_numbers(step, stepper) for step in steps)
+            with closing(
+                data_loader(feed.phase(number), numbers, stepper.ranks.device, stepper.ranks.cores)
+            ) as loads:
+                for step, load in zip(steps, loads, strict=True):
+                    yield load, learning_rate(stepper.schedule, step - phase.start, len(phase))
 
 
 def _sample_numbers(step: int, stepper: Stepper) -> list[list[int]]:

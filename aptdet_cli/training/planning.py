@@ -8,17 +8,23 @@ from pathlib import Path
 
 import numpy as np
 
-from aptdet_cli.boxes import Boxes
+from aptdet_cli.boxes import Boxes, ImageSet
+from aptdet_cli.boxes.copies import is_copy
 from aptdet_cli.data.labels import hold_out, read_labels
+from aptdet_cli.data.scale import choose_scale
 from aptdet_cli.detectors import DEFAULT_DETECTOR, default_recipe, with_all_options
 from aptdet_cli.errors import UserError
 from aptdet_cli.files.identity import content_digests, fingerprint
 from aptdet_cli.files.provenance import made_by
 from aptdet_cli.formats.runs import Run, digest_of, dotted, file_digest, open_finished_run, stored_or_new
+from aptdet_cli.formats.sources import find_images
 from aptdet_cli.recipes import load_recipe, merge, override, recipe_of, users_values
 from aptdet_cli.recipes.schema import Recipe
 from aptdet_cli.training import launcher
-from aptdet_cli.training.scheduler import count_steps
+from aptdet_cli.training.scheduler import phases_of
+
+MOST_UNLABELLED = 1000  # images that self-training labels in each round
+LEAST_UNLABELLED = 2  # for each labelled image
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +43,9 @@ class Request:
     model_of: str | None
     epochs: float | None
     steps: int | None
+    scale: float | None
     class_agnostic: bool
+    unlabelled: Path | None
     val: Path | None
     val_images: Path | None
     keep_best: bool
@@ -53,7 +61,7 @@ class Request:
     def all_overrides(self) -> list[str]:
         """Those of --set, and those that other options stand for."""
         values: dict[str, object] = {"model.backbone": self.backbone, "model.weights": self.weights}
-        values["schedule.steps"] = self.steps
+        values |= {"schedule.steps": self.steps, "input.scale": self.scale}
         if self.epochs:
             values |= {f"schedule.{key}": 0 for key in ("steps", "min_steps", "max_steps")}
             values["schedule.epochs"] = self.epochs
@@ -67,6 +75,7 @@ class Plan:
     labels: Boxes
     validation: Boxes | None
     init: Run | None
+    unlabelled: ImageSet | None = None
 
 
 def plan_run(request: Request) -> Plan:
@@ -79,10 +88,12 @@ def plan_run(request: Request) -> Plan:
     stated = users_values(request.recipe, request.all_overrides())
     if init:
         _check_model_is_kept(recipe, stated.get("model", {}), init)
+    unlabelled = _unlabelled(request, recipe, labels, validation)
     weights = str(init.digest) if init else recipe.model.weights
     identity = {
         "labels": _digest_of_labels(labels),
-        "images": fingerprint(content_digests(map(labels.images.path, range(len(labels.images))))),
+        "images": _digest_of_images(labels.images),
+        "unlabelled images": _digest_of_images(unlabelled) if unlabelled else "none",
         "recipe": digest_of(asdict(recipe)),
         "starting weights": weights if init or weights in ("hub", "none") else file_digest(Path(weights)),
         "validation labels": _digest_of_labels(validation) if validation else "none",
@@ -90,14 +101,15 @@ def plan_run(request: Request) -> Plan:
         "seed": str(request.seed),
     }
     origin = made_by("train", seed=request.seed) | {
-        "steps": count_steps(recipe.schedule, len(labels.images)),
+        "steps": phases_of(recipe.schedule, len(labels.images), unlabelled is not None)[-1].stop,
         "images": len(labels.images),
-        "most boxes": _most_boxes(labels, recipe),
         "labels": request.boxes and str(request.boxes.resolve()),
         "init": init and str(init.folder.resolve()),
     }
     run = Run(request.output, asdict(recipe), labels.classes, identity, origin)
-    return Plan(stored_or_new(run, set(dotted(stated))), labels, validation, init)
+    run = stored_or_new(run, set(dotted(stated)))
+    run = replace(run, origin=origin | {"scale": choose_scale(labels, recipe_of(run).input).measured()})
+    return Plan(run, labels, validation, init, unlabelled)
 
 
 def _choose_recipe(request: Request, init: Run | None, labels: Boxes) -> Recipe:
@@ -142,9 +154,25 @@ def _check_model_is_kept(recipe: Recipe, stated_model: dict, init: Run) -> None:
             )
 
 
-def _most_boxes(labels: Boxes, recipe: Recipe) -> int:
-    most = int(np.diff(labels.offsets).max())
-    return most if labels.scores is None else min(most, recipe.input.max_boxes or most)
+def _unlabelled(request: Request, recipe: Recipe, labels: Boxes, validation: Boxes | None) -> ImageSet | None:
+    """A sample of --unlabelled, less the photos with labels, if self-training is worth doing on it."""
+    if not (request.unlabelled and recipe.schedule.rounds):
+        return None
+    images = find_images(request.unlabelled, distinct=True)
+    total = len(images)
+    images = images.take(np.unique(np.linspace(0, total - 1, MOST_UNLABELLED).astype(int)))
+    sampled = len(images)
+    if total >= LEAST_UNLABELLED * len(labels.images):
+        for known in (labels, validation):
+            images = images.take(np.flatnonzero(~is_copy(images, known.images))) if known else images
+    if total * len(images) / sampled < LEAST_UNLABELLED * len(labels.images):
+        log.info("%s: too few of its images lack labels for self-training to help", request.unlabelled)
+        return None
+    return images
+
+
+def _digest_of_images(images: ImageSet) -> str:
+    return fingerprint(content_digests(map(images.path, range(len(images)))))
 
 
 def _digest_of_labels(labels: Boxes) -> str:

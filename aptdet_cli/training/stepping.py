@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from aptdet_cli.amp import mixed_precision
-from aptdet_cli.data.dataset import to_device
+from aptdet_cli.data.loading import to_device
 from aptdet_cli.detectors.factory import is_within
 from aptdet_cli.detectors.interface import Batch, Detector
 from aptdet_cli.recipes.schema import Schedule
 from aptdet_cli.training.distributed import Ranks
+from aptdet_cli.training.muon import Muon, suits_muon
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +70,7 @@ class Stepper:
             share = len(batch.sizes) / self.schedule.batch
             batch.box_count = max(boxes, 1) * share
             with self.ddp.no_sync() if self.ddp and batch is not batches[-1] else nullcontext():
-                with mixed_precision(self.ranks.device):
+                with mixed_precision(self.ranks.device, self.schedule.cpu_bfloat16):
                     losses = (self.ddp or self.detector)(to_device(batch, self.ranks.device))
                 weight = share * self.ranks.world_size  # DDP takes the mean over ranks
                 self.scaler.scale(weight * torch.stack(list(losses.values())).sum()).backward()
@@ -88,7 +89,7 @@ class Stepper:
 def _build_optimizer(detector: Detector, schedule: Schedule) -> torch.optim.Optimizer:
     in_backbone = {id(weight) for weight in detector.backbone.parameters()}
     class_layers, unused = detector.class_layers(), set(schedule.lr_factors)
-    grouped: dict[tuple[float, float], list[Tensor]] = {}
+    grouped: dict[tuple[float, float, bool], list[Tensor]] = {}
     for name, weight in detector.named_parameters():
         named = [module for module in schedule.lr_factors if f".{module}." in f".{name}."]
         unused -= set(named)
@@ -98,10 +99,19 @@ def _build_optimizer(detector: Detector, schedule: Schedule) -> torch.optim.Opti
             factor *= math.prod(schedule.lr_factors[module] for module in named)
             # Biases, norms, learned tokens and position tables do not decay.
             decay = schedule.weight_decay if weight.ndim > 1 and name.endswith("weight") else 0.0
-            grouped.setdefault((factor, decay), []).append(weight)
+            hidden = (
+                id(weight) not in in_backbone
+                and not is_within(name, class_layers)
+                and name.endswith("weight")
+            )
+            muon = schedule.optimizer == "muon" and hidden and suits_muon(weight)
+            grouped.setdefault((factor, decay, muon), []).append(weight)
     if unused:  # no error, as a recipe may serve another detector than its own
         log.warning("schedule.lr_factors: this detector has no module named %s", " or ".join(sorted(unused)))
-    groups = [{"params": weights, "factor": f, "weight_decay": d} for (f, d), weights in grouped.items()]
+    groups = [
+        {"params": weights, "factor": f, "weight_decay": d, "muon": m}
+        for (f, d, m), weights in grouped.items()
+    ]
     if schedule.optimizer == "sgd":
         return torch.optim.SGD(groups, schedule.lr, momentum=0.9)
-    return torch.optim.AdamW(groups, schedule.lr, fused=True)
+    return (Muon if schedule.optimizer == "muon" else torch.optim.AdamW)(groups, schedule.lr, fused=True)

@@ -1,14 +1,13 @@
-"""The dense half of `lite`: a pyramid of points that each predict a box, and which of them learn what."""
+"""The first stage of `lite`: an FPN whose points each predict a box and its objectness, as in FCOS."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
-from torchvision.ops import box_area
 
-from aptdet_cli.amp import frozen_precision
+from aptdet_cli.detectors.lite.options import LiteOptions
+from aptdet_cli.detectors.lite.pixel_path import GROUPS, PixelPath
 
 LEVELS = 4  # from half the backbone's stride to four times it
 BOX_STRIDES = 5.0  # the size of box that suits a level, in its strides
@@ -27,13 +26,17 @@ class Points:
 
 def _layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
-    return nn.Sequential(convolution, nn.GroupNorm(4, outputs), nn.ReLU(inplace=True))
+    return nn.Sequential(convolution, nn.GroupNorm(GROUPS, outputs), nn.ReLU(inplace=True))
 
 
-class PointPyramid(nn.Module):
-    def __init__(self, channels: int, width: int, stride: int, centred: bool) -> None:
+class DenseHead(nn.Module):
+    neighbours: Tensor
+
+    def __init__(self, channels: int, stride: int, options: LiteOptions) -> None:
         super().__init__()
-        self.stride, self.fine_width, self.centred = stride, width // 2, centred
+        width, fine_width = options.width, options.width // 2
+        self.stride, self.fine_width, self.centred = stride, fine_width, options.balanced
+        self.register_buffer("neighbours", torch.tensor(NEIGHBOURS), persistent=False)
         self.project = _layer(channels, width, 1)
         self.relate = _layer(len(NEIGHBOURS), width, 1)
         self.context = _layer(width, width)
@@ -41,60 +44,67 @@ class PointPyramid(nn.Module):
         self.mix = nn.ModuleList(_layer(width, width) for _ in range(LEVELS - 2))
         self.tower = _layer(width, width)  # shared by the coarse levels, so they pool their examples
         self.predict = nn.Conv2d(width, 5, 3, padding=1)
-        # A patch is too coarse to place an edge or a small object: the finest level sees pixels too.
-        self.stem = nn.Sequential(
-            nn.Conv2d(3, self.fine_width, stride // 2, stride // 2),
-            nn.GroupNorm(4, self.fine_width),
-            nn.ReLU(),
-        )
-        self.lateral = nn.Conv2d(width, self.fine_width, 1)
-        self.fine_mix = _layer(self.fine_width, self.fine_width)
-        self.fine_tower = _layer(self.fine_width, self.fine_width)
-        self.fine_predict = nn.Conv2d(self.fine_width, 5, 1)
+        self.pixel_path = PixelPath(options.pixel_width, fine_width, width) if options.pixel_width else None
+        if not self.pixel_path:
+            patches = nn.Conv2d(3, fine_width, stride // 2, stride // 2)
+            self.stem = nn.Sequential(patches, nn.GroupNorm(GROUPS, fine_width), nn.ReLU())
+        self.lateral = nn.Conv2d(width, fine_width, 1)
+        self.fine_mix = _layer(fine_width, fine_width)
+        self.fine_tower = _layer(fine_width, fine_width)
+        self.fine_predict = nn.Conv2d(fine_width, 5, 1)
         for layer in (self.predict, self.fine_predict):
             assert layer.bias is not None
             nn.init.normal_(layer.weight, std=0.01)
             layer.bias.data.copy_(torch.tensor([PRIOR_LOGIT, 0, 0, 0, 0]))
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, maps: Tensor, pixels: Tensor) -> tuple[Points, Tensor]:
-        """Maps [B, C, h, w] and their pixels -> the points, and the finest level [B, width / 2, 2h, 2w]."""
-        with frozen_precision(maps.device) if self.training else nullcontext():
-            likeness = _likeness(maps.detach(), self.centred).float()
-        base = self.project(maps) + self.relate(likeness)
+    def forward(
+        self, maps: Tensor, pixels: Tensor, present: Tensor | None
+    ) -> tuple[Points, Tensor, Tensor | None]:
+        """Maps [B, C, h, w] and their pixels -> the points, the finest level [B, width / 2, 2h, 2w],
+        and the pixel path's details. Where `present` [B, 1, 1, 1] is false, the maps are left out.
+        """
+        base = self.project(maps) + self.relate(self._self_similarity(maps.detach()))
+        if present is not None:
+            base = base * present
+        if self.pixel_path:
+            finest, fine, coarse = self.pixel_path(pixels, maps.shape[2:])
+            base = base + coarse
+        else:
+            fine = self.stem(pixels - 0.5)
         levels = [base + self.context(base)]
         for down, mix in zip(self.down, self.mix, strict=True):
             coarser = down(levels[-1])
             levels.append(coarser + mix(coarser))
         for finer in reversed(range(len(levels) - 1)):
             levels[finer] = levels[finer] + _doubled(levels[finer + 1], levels[finer])
-        edges = self.stem(pixels - 0.5)
-        fine = self.fine_mix(edges + _doubled(self.lateral(levels[0]), edges))
+        fine = self.fine_mix(fine + _doubled(self.lateral(levels[0]), fine))
         outputs = [self.fine_predict(self.fine_tower(fine)), *(self.predict(self.tower(x)) for x in levels)]
+        return self._decode(outputs), fine, self.pixel_path.details(finest, fine) if self.pixel_path else None
 
+    def _decode(self, outputs: list[Tensor]) -> Points:
+        """Each level's [B, 5, h, w]: a logit, and the logarithms of the distances to a box's sides."""
         places = [_places(output, self.stride * 2.0 ** (level - 1)) for level, output in enumerate(outputs)]
         centres, strides = torch.cat(places).split([2, 1], dim=1)
         flat = torch.cat([output.flatten(2) for output in outputs], dim=2).mT.float()  # [B, P, 5]
         reach = flat[..., 1:].clamp(-4, 4).exp() * strides * BOX_STRIDES / 2
         boxes = torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=2)
-        return Points(centres, strides[:, 0], flat[..., 0], boxes), fine
+        return Points(centres, strides[:, 0], flat[..., 0], boxes)
 
+    def _self_similarity(self, maps: Tensor) -> Tensor:
+        """[B, neighbours, h, w]: each cell's cosine with cells around it.
 
-def _likeness(maps: Tensor, centred: bool) -> Tensor:
-    """[B, neighbours, h, w]: each cell's cosine with cells around it.
-
-    These show an object's extent whatever the object is, so they carry over to unseen kinds.
-    """
-    height, width = maps.shape[2:]
-    cells = maps[:, ::4].flatten(2).transpose(1, 2)  # a quarter of the channels is enough
-    cells = normalize(cells - cells.mean(dim=1, keepdim=True) if centred else cells, dim=2)
-    offsets = torch.tensor(NEIGHBOURS, device=maps.device)
-    x = torch.arange(width, device=maps.device)[None, :, None] + offsets[:, 0]
-    y = torch.arange(height, device=maps.device)[:, None, None] + offsets[:, 1]
-    within = (x >= 0) & (x < width) & (y >= 0) & (y < height)  # [h, w, neighbours]
-    index = ((y * width + x) * within).flatten(0, 1).expand(maps.shape[0], -1, -1)
-    cosines = (cells @ cells.transpose(1, 2)).gather(2, index).unflatten(1, (height, width))
-    return (cosines * within).permute(0, 3, 1, 2)
+        Ours. These show an object's extent whatever the object is, so they carry over to unseen kinds.
+        """
+        height, width = maps.shape[2:]
+        cells = maps[:, ::4].flatten(2).transpose(1, 2)  # a quarter of the channels is enough
+        cells = normalize(cells - cells.mean(dim=1, keepdim=True) if self.centred else cells, dim=2)
+        x = torch.arange(width, device=maps.device)[None, :, None] + self.neighbours[:, 0]
+        y = torch.arange(height, device=maps.device)[:, None, None] + self.neighbours[:, 1]
+        within = (x >= 0) & (x < width) & (y >= 0) & (y < height)  # [h, w, neighbours]
+        index = ((y * width + x) * within).flatten(0, 1).expand(maps.shape[0], -1, -1)
+        cosines = (cells @ cells.transpose(1, 2)).gather(2, index).unflatten(1, (height, width))
+        return (cosines * within).permute(0, 3, 1, 2)
 
 
 def _doubled(coarse: Tensor, like: Tensor) -> Tensor:
@@ -106,28 +116,3 @@ def _places(output: Tensor, stride: float) -> Tensor:
     rows, columns = (torch.arange(side, device=output.device) + 0.5 for side in output.shape[2:])
     y, x = torch.meshgrid(rows, columns, indexing="ij")
     return torch.stack([x, y, torch.ones_like(x)], dim=2).flatten(0, 1) * stride
-
-
-def inside(centres: Tensor, boxes: Tensor) -> Tensor:
-    """[P, n] whether each point lies in each box."""
-    return ((centres[:, None] > boxes[:, :2]) & (centres[:, None] < boxes[:, 2:])).all(dim=2)
-
-
-def assign_points(points: Points, boxes: Tensor) -> tuple[Tensor, Tensor]:
-    """The points that learn a box, and the box of each.
-
-    A box takes the points nearest to its centre and to its scale. A point that two boxes want
-    goes to the one that it suits better.
-    """
-    if len(boxes) == 0:
-        return (torch.zeros(0, dtype=torch.long, device=boxes.device),) * 2
-    size, centre = boxes[:, 2:] - boxes[:, :2], (boxes[:, 2:] + boxes[:, :2]) / 2
-    suited = (box_area(boxes).sqrt() / BOX_STRIDES).clamp(points.strides[0], points.strides[-1])
-    cost = 0.1 * (points.strides.log2() - suited.log2()[:, None]) ** 2  # [n, P]
-    for axis in (0, 1):
-        cost += ((points.centres[:, axis] - centre[:, axis, None]) / size[:, axis, None]) ** 2
-    lowest, nearest = cost.topk(min(7, cost.shape[1]), largest=False)
-    lowest[:, 1:] = lowest[:, 1:].where(lowest[:, 1:] < 0.2, torch.inf)  # but a tiny box keeps one point
-    best, owner = torch.full_like(cost, torch.inf).scatter(1, nearest, lowest).min(dim=0)
-    positive = best.isfinite().nonzero()[:, 0]
-    return positive, owner[positive]

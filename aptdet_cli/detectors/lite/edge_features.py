@@ -1,6 +1,6 @@
-"""What the edge finder sees, on a grid over each box and its margin.
+"""What the edge and mask heads see, on a grid over each box and its margin.
 
-No cue is a raw feature. Each says how a place resembles the box's middle, or differs from its
+Ours. No cue is a raw feature. Each says how a place resembles the box's middle, or differs from its
 surroundings. That holds for any kind of object, so a few thousand weights can learn from them.
 """
 
@@ -12,8 +12,6 @@ from torch.nn.functional import avg_pool2d, grid_sample, normalize, pad
 
 from aptdet_cli.detectors.lite.ops import centre_and_size
 
-GRID = 20
-REACH = 0.85  # of the grid from a box's centre, in box sizes. The box's own edges are at 0.5
 CUES = 14
 HALF_CHANGE = 0.15  # the step in colour that counts as half an edge
 USUAL_SIDE = 80  # pixels
@@ -36,46 +34,49 @@ class Scene:
         return Scene(normalize(cells - cells.mean(dim=(1, 2), keepdim=True), dim=3), picture)
 
 
-def grid_lines(like: Tensor) -> Tensor:
-    return torch.linspace(-REACH, REACH, GRID, device=like.device)
-
-
-def cues_around(scene: Scene, boxes: Tensor) -> Tensor:
-    """[B, n, GRID, GRID, CUES]: all that the finder sees."""
-    batch, count = boxes.shape[:2]
+def sampling_grid(scene: Scene, boxes: Tensor, lines: Tensor) -> Tensor:
+    """[B, n, G, G, 2] for `grid_sample`. The [G] lines are in box sizes from a box's centre."""
     centre, size = centre_and_size(boxes)
     height, width = (2 * side for side in scene.picture.shape[2:])
-    lines = grid_lines(boxes)
     x = (centre[..., 0, None, None] + lines * size[..., 0, None, None]) / width * 2 - 1
     y = (centre[..., 1, None, None] + lines[:, None] * size[..., 1, None, None]) / height * 2 - 1
-    grid = torch.stack(torch.broadcast_tensors(x, y), dim=4)  # [B, n, GRID, GRID, 2]
-    shown = ((x.abs() <= 1) & (y.abs() <= 1)).float()[:, :, None]  # [B, n, 1, GRID, GRID]
+    return torch.stack(torch.broadcast_tensors(x, y), dim=4)
 
-    likeness = _likeness(scene.cells, boxes * (scene.cells.shape[1] / height)).flatten(0, 1)
-    likeness = grid_sample(likeness, grid.flatten(0, 1), padding_mode="border", align_corners=False)
-    likeness = likeness.view(batch, count, 4, GRID, GRID)
+
+@torch.no_grad()
+def cues_around(scene: Scene, boxes: Tensor, lines: Tensor) -> Tensor:
+    """[B, n, G, G, CUES]."""
+    grid, size = sampling_grid(scene, boxes, lines), centre_and_size(boxes)[1]
+    batch, count, side = grid.shape[:3]
+    height = 2 * scene.picture.shape[2]
+    x, y = grid[:, :, :1, :, 0], grid[:, :, :, :1, 1]
+    shown = ((x.abs() <= 1) & (y.abs() <= 1)).float()[:, :, None]  # [B, n, 1, G, G]
+
+    similarity = _similarity(scene.cells, boxes * (scene.cells.shape[1] / height)).flatten(0, 1)
+    similarity = grid_sample(similarity, grid.flatten(0, 1), padding_mode="border", align_corners=False)
+    similarity = similarity.view(batch, count, 4, side, side)
     picture = grid_sample(scene.picture, grid.flatten(1, 2), align_corners=False)
-    colours, changes = picture.view(batch, 5, count, GRID, GRID).transpose(1, 2).split([3, 2], dim=2)
+    colours, changes = picture.view(batch, 5, count, side, side).transpose(1, 2).split([3, 2], dim=2)
 
     distance = torch.maximum(lines.abs(), lines.abs()[:, None])
-    figure = _decide(likeness[:, :, 3:])
+    figure = _decide(similarity[:, :, 3:])
     colours = _contrasts(colours, figure * shown * (distance < 0.5), (1 - figure) * shown)
     scale = (size[..., 0] * size[..., 1] / USUAL_SIDE**2).log()[..., None, None, None] / 2
     layout = [part.expand_as(shown) for part in (scale, 2 * distance - 1)]
-    return torch.cat([likeness * shown, colours * shown, 2 * changes, shown, *layout], dim=2).permute(
+    return torch.cat([similarity * shown, colours * shown, 2 * changes, shown, *layout], dim=2).permute(
         0, 1, 3, 4, 2
     )
 
 
 def contrast_of(cues: Tensor) -> Tensor:
     """[B, n]: how much more a box's middle resembles itself than the ring around the box."""
-    middle = slice(GRID // 2 - 3, GRID // 2 + 3)
+    middle = slice(cues.shape[2] // 2 - 3, cues.shape[2] // 2 + 3)
     return (cues[:, :, middle, middle, 0] - cues[:, :, middle, middle, 1]).mean(dim=(2, 3))
 
 
-def _likeness(cells: Tensor, boxes: Tensor) -> Tensor:
-    """[B, n, 4, h, w]: each cell's likeness to a box's middle and to the ring around it, and two
-    rounds of telling the one from the other. Boxes are in cells.
+def _similarity(cells: Tensor, boxes: Tensor) -> Tensor:
+    """[B, n, 4, h, w]: each cell's similarity to a box's middle and to the ring around it, and two
+    rounds of 2-means between figure and ground. Boxes are in cells.
     """
     rows, columns = cells.shape[1:3]
     cells = cells.flatten(1, 2)
@@ -93,7 +94,7 @@ def _likeness(cells: Tensor, boxes: Tensor) -> Tensor:
         return weights @ cells / (weights.sum(dim=2, keepdim=True) + 1e-12)  # [B, n, D]
 
     def between(figure: Tensor, ground: Tensor, lead: Tensor) -> Tensor:
-        """`lead`, the likeness to the figure less that to the ground, scaled to 1 and 0 at those two."""
+        """`lead`, the similarity to the figure less that to the ground, scaled to 1 and 0 at those two."""
         step = figure - ground
         return (lead - (step * ground).sum(dim=2, keepdim=True)) / (
             step.square().sum(dim=2, keepdim=True) + 0.02
@@ -114,7 +115,7 @@ def _decide(between: Tensor) -> Tensor:
 
 
 def _contrasts(colours: Tensor, figure: Tensor, ground: Tensor) -> Tensor:
-    """[B, n, 5, GRID, GRID]: colours less the figure's, and their distances from figure and ground."""
+    """[B, n, 5, G, G]: colours less the figure's, and their distances from figure and ground."""
 
     def mean(values: Tensor, weights: Tensor) -> Tensor:
         return (values * weights).sum(dim=(3, 4), keepdim=True) / (

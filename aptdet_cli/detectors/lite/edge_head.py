@@ -1,110 +1,107 @@
-"""The last step of `lite`: move each edge of a box to the outline of what it holds."""
+"""The last stage of `lite`: move each edge of a box to the outline of what it holds.
+
+As in LocNet and SABL, each side is a choice among a grid's lines, plus an offset.
+"""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, max_pool2d
+from torch.nn.functional import grid_sample
 
-from aptdet_cli.detectors.interface import Target
 from aptdet_cli.detectors.lite.edge_features import (
     CUES,
-    GRID,
     USUAL_SIDE,
     Scene,
     contrast_of,
     cues_around,
-    grid_lines,
+    sampling_grid,
 )
-from aptdet_cli.detectors.lite.ops import centre_and_size, draw_rows, noise, shift
+from aptdet_cli.detectors.lite.ops import centre_and_size
 
-LOOKS = 16  # boxes an image in training
-JITTER = 0.35  # of a box's size
-EDGE_SPREAD = 0.025  # in box sizes: how far off a label's edge is expected to be
-USUAL_DOUBT = 0.05  # likewise
+GRID = 20
+REACH = 0.85  # of the grid from a box's centre, in box sizes. The box's own edges are at 0.5
+SIDE_WIDTH = 32
+# These three are in box sizes.
+MOST_OFFSET = 0.06
+EDGE_SPREAD = 0.025  # how far off a label's edge is expected to be
+USUAL_UNCERTAINTY = 0.05
 CONTRAST_POWER, SIZE_POWER = 0.5, 0.2
-OUTWARDS = (-1, -1, 1, 1)
 
 
 @dataclass
 class Edges:
-    """For each side of each box, a choice among the grid's lines."""
-
     starts: Tensor  # [B, n, 4] the boxes that were looked at
     logits: Tensor  # [B, n, 4, GRID / 2]
     places: Tensor  # [B, n, 4, GRID / 2] outwards from the centre, in box sizes
     contrasts: Tensor  # [B, n]
+    iou_logits: Tensor | None  # [B, n] of `boxes()`
 
     def boxes(self) -> Tensor:
         chances = (2 * self.logits).softmax(dim=3)  # sharpened, to pick one edge and not blend two
-        reach = (chances * self.places).sum(dim=3)
         centre, size = centre_and_size(self.starts)
-        return centre + size * reach.clamp(min=0.05) * reach.new_tensor(OUTWARDS)
+        return centre + _outwards(size * (chances * self.places).sum(dim=3).clamp(min=0.05))
 
     def evidence(self) -> Tensor:
         """[B, n] logits. An object has sure edges, and stands out, which is harder for a large one."""
         chances = self.logits.softmax(dim=3)
         expected = (chances * self.places).sum(dim=3, keepdim=True)
-        doubt = (chances * (self.places - expected).abs()).sum(dim=3).mean(dim=2)
+        uncertainty = (chances * (self.places - expected).abs()).sum(dim=3).mean(dim=2)
         size = centre_and_size(self.starts)[1].log().mean(dim=2).exp() / USUAL_SIDE
         standing_out = self.contrasts.clamp(min=0.01) ** CONTRAST_POWER * size**SIZE_POWER
-        return 1 - doubt / USUAL_DOUBT + standing_out.log()
+        return 1 - uncertainty / USUAL_UNCERTAINTY + standing_out.log()
 
-    def errors(self, truth: Tensor) -> Tensor:
-        """[B, n]: how unlikely the true boxes are. Where a part and its whole compete, both can be likely."""
+    def negative_log_likelihood(self, truth: Tensor) -> Tensor:
+        """[B, n], under a mixture of Laplacians: where a part and its whole compete, both can be likely."""
         centre, size = centre_and_size(self.starts)
-        wanted = (truth - centre) / size * truth.new_tensor(OUTWARDS)
-        misses = (self.places - wanted[..., None]).abs() / EDGE_SPREAD
+        misses = (self.places - _outwards((truth - centre) / size)[..., None]).abs() / EDGE_SPREAD
         return -(self.logits.log_softmax(dim=3) - misses).logsumexp(dim=3).mean(dim=2)
 
 
-class EdgeFinder(nn.Module):
-    def __init__(self, width: int) -> None:
+def _outwards(offsets: Tensor) -> Tensor:
+    return torch.cat([-offsets[..., :2], offsets[..., 2:]], dim=2)
+
+
+def outline_layers(inputs: int, width: int) -> nn.Sequential:
+    return nn.Sequential(
+        *(nn.Conv2d(inputs, width, 3, padding=1), nn.ReLU(inplace=True)),
+        *(nn.Conv2d(width, width, 3, padding=2, dilation=2), nn.ReLU(inplace=True)),
+        *(nn.Conv2d(width, width, 3, padding=1), nn.ReLU(inplace=True)),
+    ).to(memory_format=torch.channels_last)
+
+
+class EdgeHead(nn.Module):
+    def __init__(self, width: int, detail_channels: int, predict_iou: bool) -> None:
         super().__init__()
-        self.outline = nn.Sequential(
-            *(nn.Conv2d(CUES, width, 3, padding=1), nn.ReLU(inplace=True)),
-            *(nn.Conv2d(width, width, 3, padding=2, dilation=2), nn.ReLU(inplace=True)),
-            *(nn.Conv2d(width, width, 3, padding=1), nn.ReLU(inplace=True)),
-        ).to(memory_format=torch.channels_last)
+        self.outline = outline_layers(CUES + detail_channels, width)
         self.side = nn.Sequential(  # shared by the four sides
-            *(nn.Conv1d(2 * width + 1, 32, 5, padding=2), nn.ReLU(inplace=True)),
-            *(nn.Conv1d(32, 32, 3, padding=2, dilation=2), nn.ReLU(inplace=True)),
+            *(nn.Conv1d(2 * width + 1, SIDE_WIDTH, 5, padding=2), nn.ReLU(inplace=True)),
+            *(nn.Conv1d(SIDE_WIDTH, SIDE_WIDTH, 3, padding=2, dilation=2), nn.ReLU(inplace=True)),
         )
-        self.place = nn.Conv1d(32, 2, 1)
+        self.place = nn.Conv1d(SIDE_WIDTH, 2, 1)
+        self.predict_iou = predict_iou
+        if predict_iou:
+            self.side_quality = nn.Sequential(nn.Linear(SIDE_WIDTH * GRID // 2, SIDE_WIDTH), nn.ReLU())
+            self.iou = nn.Sequential(nn.Linear(SIDE_WIDTH, SIDE_WIDTH), nn.ReLU(), nn.Linear(SIDE_WIDTH, 1))
 
-    def forward(self, scene: Scene, boxes: Tensor) -> Edges:
-        """Boxes [B, n, 4] in pixels."""
-        with torch.no_grad():
-            cues = cues_around(scene, boxes)
-        outline = self.outline(cues.flatten(0, 1).permute(0, 3, 1, 2))  # [B * n, width, GRID, GRID]
-        across, down = (
-            torch.cat([max_pool2d(outline, line), avg_pool2d(outline, line)], dim=1).flatten(2)
-            for line in ((GRID, 1), (1, GRID))
-        )
+    def forward(self, scene: Scene, details: Tensor | None, boxes: Tensor) -> Edges:
+        """The pixel path's details, if there is one, and boxes [B, n, 4] in pixels."""
+        lines = torch.linspace(-REACH, REACH, GRID, device=boxes.device)
+        seen = cues = cues_around(scene, boxes, lines)
+        if details is not None:
+            sampled = grid_sample(
+                details, sampling_grid(scene, boxes, lines).flatten(1, 2), align_corners=False
+            )
+            seen = torch.cat([cues, sampled.permute(0, 2, 3, 1).unflatten(1, (-1, GRID))], dim=4)
+        outline = self.outline(seen.flatten(0, 1).permute(0, 3, 1, 2))  # [B * n, width, GRID, GRID]
+        across, down = (torch.cat([outline.amax(axis), outline.mean(axis)], dim=1) for axis in (2, 3))
         sides = torch.stack([across.flip(2), down.flip(2), across, down], dim=1)[..., GRID // 2 :]
-        lines = grid_lines(boxes)[GRID // 2 :]
+        lines = lines[GRID // 2 :]
         placed = torch.cat([sides, (4 * lines - 2).expand_as(sides[:, :, :1])], dim=2)
-        found = self.place(self.side(placed.flatten(0, 1))).float()
-        logits, nudges = found.view(*boxes.shape[:2], 4, 2, GRID // 2).unbind(dim=3)
-        return Edges(boxes, logits, lines + 0.06 * nudges.tanh(), contrast_of(cues))
-
-    def loss(self, scene: Scene, targets: list[Target]) -> Tensor:
-        """The finder learns to bring shaken labels back.
-
-        Weights only choose among an image's labels: a region has an outline, be it an object or not.
-        """
-        truths, starts = [], []
-        for target in targets:
-            truth = target.boxes[draw_rows(target.weights, LOOKS, target.seed)]
-            if len(truth) == 0:  # a stand-in keeps the batch whole, and is not counted
-                truth = truth.new_tensor([[0, 0, 1, 1]] * LOOKS)
-            draws = noise(target.seed, LOOKS, 5).to(truth)
-            truths.append(truth)
-            starts.append(shift(truth, JITTER * (2 * draws[:, :4] - 1) * draws[:, 4:]))
-        errors = self(scene, torch.stack(starts)).errors(torch.stack(truths)).mean(dim=1)
-        return (errors * errors.new_tensor([len(target.boxes) > 0 for target in targets])).mean()
-
-    def fit(self, scene: Scene, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """The boxes after two looks, and [B, n] logits that speak for or against an object in each."""
-        edges = self(scene, self(scene, boxes).boxes())
-        return edges.boxes(), edges.evidence()
+        hidden = self.side(placed.flatten(0, 1))  # [B * n * 4, SIDE_WIDTH, GRID / 2]
+        logits, offsets = self.place(hidden).float().view(*boxes.shape[:2], 4, 2, GRID // 2).unbind(dim=3)
+        iou_logits = None
+        if self.predict_iou:
+            qualities = self.side_quality(hidden.flatten(1)).view(*boxes.shape[:2], 4, SIDE_WIDTH)
+            iou_logits = self.iou(qualities.mean(dim=2)).float()[..., 0]
+        return Edges(boxes, logits, lines + MOST_OFFSET * offsets.tanh(), contrast_of(cues), iou_logits)

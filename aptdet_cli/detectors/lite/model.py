@@ -1,192 +1,222 @@
-"""The default detector: a light head that learns in minutes on a frozen backbone's stored maps.
+"""The default detector: light heads that learn in minutes on a frozen backbone's stored maps.
 
-Every point of a small pyramid says whether an object is centred there, and gives a first box. A
-second look at the best boxes corrects their edges and names their class, and the edge finder fits
-them to what they hold. Objectness is apart from class, so it survives a change of classes, and 2048
-pseudo-classes cost almost nothing.
+    backbone ───┬─ dense head ─── RoI head ────── edge head ─── mask head
+    pixel path ─┘  objectness,    better boxes,   tight boxes
+                   first boxes    classes
+
+Objectness is apart from class, so it survives a change of classes, and 2048 pseudo-classes cost almost
+nothing. Attribute names are keys in users' stored weights.
 """
 
+from collections.abc import Iterable
 from contextlib import nullcontext
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import (
-    binary_cross_entropy_with_logits,
-    cross_entropy,
-    grid_sample,
-    interpolate,
-    layer_norm,
-)
-from torchvision.ops import batched_nms, generalized_box_iou_loss, nms
+from torch.nn.functional import interpolate, layer_norm
+from torchvision.ops import batched_nms
 
 from aptdet_cli.amp import frozen_precision
 from aptdet_cli.backbones import Backbone
 from aptdet_cli.detectors.interface import Batch, Detections, Detector
-from aptdet_cli.detectors.lite.dense_head import PointPyramid, Points, assign_points, inside
+from aptdet_cli.detectors.lite.dense_head import DenseHead, Points
 from aptdet_cli.detectors.lite.edge_features import Scene
-from aptdet_cli.detectors.lite.edge_head import EdgeFinder
-from aptdet_cli.detectors.lite.ops import (
-    cluster_nms,
-    draw_rows,
-    matrix_nms_decay,
-    noise,
-    paired_iou,
-    shift,
-    take_rows,
-    vote,
-)
+from aptdet_cli.detectors.lite.edge_head import EdgeHead
+from aptdet_cli.detectors.lite.losses import Noise, lite_losses
+from aptdet_cli.detectors.lite.mask_head import MaskHead
+from aptdet_cli.detectors.lite.ops import box_voting, cluster_nms, highest_overlap, shift, take_rows
 from aptdet_cli.detectors.lite.options import LiteOptions
+from aptdet_cli.detectors.lite.pixel_path import DETAIL_CHANNELS
+from aptdet_cli.detectors.lite.roi_features import ROI_GRID, gaussian_pool, roi_sample
 
-CANDIDATES = 800
-FINALISTS = 300  # of the candidates, which go to the edge finder
-SECOND_LOOKS = 40  # boxes an image in training
-POINTS_PER_BOX = 6  # about so many points learn each box; a constant keeps the loss equal on any ranks
-GRID = 7
-JITTER = 0.1  # of a box's size. First boxes fit the training images too well to teach corrections
-OVERLAP = 0.6  # the IoU from which two boxes of a class are one
-OVERLAP_ACROSS = 0.9  # and across classes, where a part and its whole are both wanted
+FEWEST_POINTS, MOST_POINTS = 800, 3200  # that are compared with each other before the later heads
+VARIANCE_FLOOR = 0.1
+CORRECTION_SCALE = 0.2  # as Faster R-CNN's box coder has weights
+CLASS_TEMPERATURE = 1.5  # few labels make a classifier too sure
+SCORE_POWER = 0.5  # brings scores to about the chance that a box is right
+SOFT_NMS_SIGMA = 0.2
+NMS_IOU, SOFT_NMS_IOU = 0.6, 0.8  # from which two boxes of a class are one
+NMS_IOU_ACROSS = 0.9  # and across classes, where a part and its whole are both wanted
+
+
+@dataclass
+class Features:
+    maps: Tensor  # [B, C, h, w] the backbone's
+    points: Points
+    fine: Tensor  # [B, width / 2, 2h, 2w] the pyramid's finest level
+    details: Tensor | None  # [B, DETAIL_CHANNELS, 4h, 4w] the pixel path's
+    scene: Scene
+
+    def proposals(self, candidates: int, count: int | None) -> tuple[Tensor, Tensor]:
+        """The best points' boxes [B, n, 4] and logits [B, n], thinned to `count` by NMS if that is given."""
+        logits, best = self.points.logits.topk(torch.sym_min(candidates, self.points.logits.shape[1]))
+        boxes = take_rows(self.points.boxes, best)
+        if count is None:
+            return boxes, logits
+        best = cluster_nms(boxes.detach(), count)
+        return take_rows(boxes, best), logits.gather(1, best)
 
 
 class Lite(Detector):
+    options: LiteOptions
+    channel_mean: Tensor
+    channel_gain: Tensor
+    masks_are_optional = True
+
     def __init__(self, backbone: Backbone, num_classes: int, options: LiteOptions) -> None:
         super().__init__(backbone, num_classes, options)
-        depth = len(backbone.strides)
+        depth, hidden = len(backbone.strides), 2 * options.width
         self.layers = sorted({layer % depth for layer in options.layers or backbone.usual_layers()})
         self.pad_multiple = backbone.strides[self.layers[-1]]
         channels = sum(backbone.channels[layer] for layer in self.layers)
-        self.pyramid = PointPyramid(
-            channels, options.width, backbone.strides[self.layers[0]], options.balanced
+        if options.fixed_statistics:
+            self.register_buffer("channel_mean", torch.zeros(channels, 1, 1))
+            self.register_buffer("channel_gain", torch.ones(channels, 1, 1))
+        self.pyramid = DenseHead(channels, backbone.strides[self.layers[0]], options)
+        # The RoI head
+        self.look = nn.Sequential(nn.Linear(self.pyramid.fine_width * ROI_GRID**2, hidden), nn.ReLU())
+        self.correct = _zeroed_linear(hidden, 4)
+        self.classify = _zeroed_linear(channels + hidden, num_classes)
+        self.iou = _zeroed_linear(channels + hidden, 1) if options.predict_iou else None
+        details = DETAIL_CHANNELS if options.pixel_width else 0
+        self.edges = (
+            EdgeHead(options.edge_width, details, options.predict_iou) if options.edge_width else None
         )
-        self.look = nn.Sequential(nn.Linear(self.pyramid.fine_width * GRID**2, 2 * options.width), nn.ReLU())
-        self.correct = nn.Linear(2 * options.width, 4)
-        self.classify = nn.Linear(channels + 2 * options.width, num_classes)
-        self.edges = EdgeFinder(options.edge_width) if options.edge_width else None
-        for layer in (self.correct, self.classify):
-            nn.init.zeros_(layer.weight)
-            nn.init.zeros_(layer.bias)
+        self.masks = MaskHead(options.mask_width) if options.mask_width else None
+        self.learns_masks = self.masks is not None
 
     def class_layers(self) -> list[str]:
         return ["classify"]
 
+    def calibrate(self, maps: Iterable[Tensor]) -> None:
+        if self.options.fixed_statistics:
+            deviation, mean = torch.std_mean(
+                torch.cat([planes.flatten(1) for planes in maps], 1).float(), 1, correction=0
+            )
+            self.channel_mean[:, 0, 0], self.channel_gain[:, 0, 0] = (
+                mean,
+                (deviation.square() + VARIANCE_FLOOR).rsqrt(),
+            )
+
     def storable_maps(self, pixels: Tensor) -> Tensor:
         with frozen_precision(pixels.device):
-            return self._backbone_maps(pixels).half()
+            return self.backbone_maps(pixels).half()
 
-    def _backbone_maps(self, pixels: Tensor) -> Tensor:
+    def backbone_maps(self, pixels: Tensor) -> Tensor:
         first, *rest = self.backbone(pixels, self.layers)
         return torch.cat([first, *(interpolate(other, first.shape[2:]) for other in rest)], dim=1)
 
+    def features(self, maps: Tensor, pixels: Tensor, noise: Noise | None = None) -> Features:
+        """With `noise`, the dense head loses some of the backbone's channels, or all that they say."""
+        maps = seen = self._balance(maps)
+        present = None
+        if noise:
+            seen = maps * (
+                (noise(maps.shape[1], 1, 1) > self.options.dropout) / (1 - self.options.dropout)
+            ).to(maps)
+            if self.options.backbone_dropout and self.options.pixel_width:
+                present = noise(1, 1, 1) > self.options.backbone_dropout
+        points, fine, details = self.pyramid(seen, pixels, present)
+        return Features(maps, points, fine, details, Scene.of(maps, pixels))
+
+    def roi_head(self, features: Features, boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Boxes [B, n, 4] -> refined boxes, class logits [B, n, classes], and logits of their IoU [B, n]."""
+        cells = boxes / self.pyramid.stride
+        hidden, pooled = self.look(roi_sample(features.fine, 2 * cells)), gaussian_pool(features.maps, cells)
+        pooled = layer_norm(pooled, pooled.shape[2:])
+        refined = shift(boxes, CORRECTION_SCALE * self.correct(hidden).float())
+        class_logits = self.classify(torch.cat([pooled, hidden], dim=2)).float()
+        # The backbone's many channels would outweigh the few that say how well a box fits.
+        iou_logits = self.iou(torch.cat([pooled / 4, hidden], dim=2)) if self.iou else hidden[..., :1] * 0
+        return refined, class_logits, iou_logits.float()[..., 0] - 1
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        maps = self._maps(batch)
-        draws = torch.stack([noise(target.seed, maps.shape[1]) for target in batch.targets]).to(maps.device)
-        kept = (draws > self.options.dropout) / (1 - self.options.dropout)  # [B, C]
-        points, fine = self.pyramid(maps * kept[:, :, None, None], batch.pixels)
-        parts = [self._image_losses(batch, image, points, maps, fine) for image in range(len(maps))]
-        totals = torch.stack(parts).sum(dim=0) / batch.box_count
-        losses = dict(zip(("objectness", "box", "corrected box", "class"), totals, strict=True))
-        if self.edges:
-            losses["edges"] = 0.25 * self.edges.loss(Scene.of(maps, batch.pixels), batch.targets)
-        return losses
-
-    def _image_losses(self, batch: Batch, image: int, points: Points, maps: Tensor, fine: Tensor) -> Tensor:
-        target, logits = batch.targets[image], points.logits[image]
-        positive, owner = assign_points(points, target.boxes)
-        first, truth = points.boxes[image, positive], target.boxes[owner]
-        sure = target.weights[owner]
-        weight = sure / torch.bincount(owner, minlength=len(target.boxes))[owner]  # a box's points share it
-        box_loss = (generalized_box_iou_loss(first, truth) * weight).sum()
-
-        # Objectness learns the IoU that the point's box reaches, with easy points turned down.
-        quality = torch.zeros_like(logits).index_put([positive], sure * paired_iou(first.detach(), truth))
-        counted = (quality > 0) | ~inside(points.centres, target.crowds).any(dim=1)
-        errors = binary_cross_entropy_with_logits(logits, quality, reduction="none")
-        objectness_loss = (errors * (logits.sigmoid() - quality) ** 2 * counted).sum() / POINTS_PER_BOX
-
-        some = draw_rows(weight, SECOND_LOOKS, target.seed)
-        jitter = JITTER * (2 * noise(target.seed, len(some), 4).to(first) - 1)
-        starts = shift(first[some].detach(), jitter)
-        boxes, seen = self.refine_boxes(starts[None], fine[image, None])
-        classes = self._name(starts[None], seen, maps[image, None])
-        share = weight.sum() / SECOND_LOOKS
-        corrected_loss = generalized_box_iou_loss(boxes[0], truth[some]).sum() * share
-        class_loss = cross_entropy(classes[0], target.labels[owner[some]], reduction="sum") * share
-        return torch.stack([2 * objectness_loss, 2 * box_loss, 2 * corrected_loss, 0.25 * class_loss])
+        noise = Noise(batch)
+        return lite_losses(self, self.features(self._maps(batch), batch.pixels, noise), batch, noise)
 
     def detect(self, batch: Batch, limit: int, across_classes: bool) -> list[Detections]:
-        maps, results = self._maps(batch), []
+        maps = self._maps(batch)
         with nullcontext() if maps.is_cuda else frozen_precision(maps.device):  # a GPU keeps the caller's
-            candidates = self._candidates(maps, batch.pixels, limit)
-        for boxes, scores in zip(*candidates, strict=True):
-            if across_classes:
-                labels, scores = scores.argmax(dim=1), scores.sum(dim=1)
-                kept = nms(boxes, scores, OVERLAP_ACROSS)
-                scores[kept] *= matrix_nms_decay(boxes[kept])
-                kept = kept[scores[kept].argsort(descending=True, stable=True)[:limit]]
-            else:
-                scores, pairs = scores.flatten().topk(min(scores.numel(), 2 * max(CANDIDATES, limit)))
-                boxes, labels = boxes[pairs // self.num_classes], pairs % self.num_classes
-                kept = batched_nms(boxes, scores, labels, OVERLAP)[:limit]
-            results.append(Detections(boxes[kept], scores[kept], labels[kept]))
+            features = self.features(maps, batch.pixels)
+            boxes, scores = self.candidates(features, limit)
+            masks = self.masks(features.scene, boxes).sigmoid() if self.masks and batch.wants_masks else None
+        results = []
+        for image in range(len(boxes)):
+            rows, labels, best = self.suppress(boxes[image], scores[image], limit, across_classes)
+            results.append(
+                Detections(boxes[image, rows], best, labels, None if masks is None else masks[image, rows])
+            )
         return results
 
-    def candidates(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Boxes [B, K, 4] and scores [B, K, classes] before NMS, for export."""
-        return self._candidates(self._prepare(self._backbone_maps(pixels)), pixels, 0)
-
-    def _candidates(self, maps: Tensor, pixels: Tensor, at_least: int) -> tuple[Tensor, Tensor]:
-        points, fine = self.pyramid(maps, pixels)
-        logits, best = points.logits.topk(torch.sym_min(max(CANDIDATES, at_least), points.logits.shape[1]))
-        first = take_rows(points.boxes, best)
+    def candidates(self, features: Features, limit: int) -> tuple[Tensor, Tensor]:
+        """Boxes [B, K, 4] and scores [B, K, classes], before NMS."""
+        finalists = max(100, 3 * limit // 2) if self.iou else max(300, 2 * limit)
+        points = min(max(FEWEST_POINTS, 8 * limit), MOST_POINTS)
+        first, logits = features.proposals(points, finalists if self.edges else None)
+        boxes, class_logits, _ = self.roi_head(features, first)
         if self.edges:
-            best = cluster_nms(first, max(FINALISTS, 2 * at_least))
-            first, logits = take_rows(first, best), logits.gather(1, best)
-        boxes, seen = self.refine_boxes(first, fine)
-        if self.edges:
-            boxes, evidence = self.edges.fit(Scene.of(maps, pixels), boxes)
-            logits = logits + evidence
+            for _ in range(2):
+                edges = self.edges(features.scene, features.details, boxes)
+                boxes = edges.boxes()
         else:
-            boxes = vote(boxes, logits)
-        return boxes, logits.sigmoid()[..., None] * self._name(first, seen, maps).softmax(dim=2)
+            boxes = box_voting(boxes, logits.sigmoid(), spread=0.05)
+        if not self.iou:
+            logits = logits + edges.evidence() if self.edges else logits
+            return boxes, logits.sigmoid()[..., None] * class_logits.softmax(dim=2)
+
+        _, class_logits, iou_logits = self.roi_head(features, boxes)
+        quality = iou_logits.sigmoid()
+        if self.edges:
+            quality = quality * edges.iou_logits.sigmoid() * edges.evidence().sigmoid()
+        objectness = logits.sigmoid() * quality.sqrt()
+        scores = objectness[..., None] * (class_logits / CLASS_TEMPERATURE).softmax(dim=2)
+        return box_voting(boxes, objectness, spread=0.03), scores
+
+    def suppress(
+        self, boxes: Tensor, scores: Tensor, limit: int, across_classes: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """One image's candidates -> the rows, labels and scores of its detections, best first."""
+        if across_classes:
+            rows = torch.arange(len(boxes), device=boxes.device)
+            labels, scores, groups = scores.argmax(dim=1), scores.sum(dim=1), torch.zeros_like(rows)
+        else:
+            scores, pairs = scores.flatten().topk(torch.sym_min(scores.numel(), max(1600, 2 * limit)))
+            rows, labels = pairs // self.num_classes, pairs % self.num_classes
+            groups = labels
+        threshold = NMS_IOU_ACROSS if across_classes else SOFT_NMS_IOU if self.iou else NMS_IOU
+        kept = batched_nms(boxes[rows], scores, groups, threshold)
+        rows, labels, scores = rows[kept], labels[kept], scores[kept]
+        overlaps = highest_overlap(boxes[rows], groups[kept]).square()  # Matrix NMS, without its compensation
+        if self.iou:
+            scores = (scores * torch.exp(-overlaps / SOFT_NMS_SIGMA)) ** SCORE_POWER
+        elif across_classes:
+            scores = scores * (1 - overlaps)
+        best = scores.argsort(descending=True, stable=True)[:limit]
+        return rows[best], labels[best], scores[best]
+
+    def _balance(self, maps: Tensor) -> Tensor:
+        """Channels at one scale. A few of a ViT's are twenty times the rest, and would drown them."""
+        if not self.options.balanced:
+            return maps.float()
+        if not self.options.fixed_statistics:
+            return (
+                maps.float() * (maps.float().square().mean(dim=(2, 3), keepdim=True) + VARIANCE_FLOOR).rsqrt()
+            )
+        device = maps.device.type
+        maps = maps.to(
+            torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+        )
+        return (maps - self.channel_mean.to(maps)) * self.channel_gain.to(maps)
 
     def _maps(self, batch: Batch) -> Tensor:
         if self.backbone.training:
-            return self._prepare(self._backbone_maps(batch.pixels))
-        return self._prepare(self.storable_maps(batch.pixels) if batch.maps is None else batch.maps)
-
-    def _prepare(self, maps: Tensor) -> Tensor:
-        return _balance(maps.float()) if self.options.balanced else maps.float()
-
-    def refine_boxes(self, boxes: Tensor, fine: Tensor) -> tuple[Tensor, Tensor]:
-        """Boxes [B, n, 4] -> corrected boxes [B, n, 4], and what was seen in them [B, n, 2 * width]."""
-        seen = self.look(_sample(fine, boxes / (self.pyramid.stride / 2)))
-        return shift(boxes, 0.2 * self.correct(seen).float()), seen
-
-    def _name(self, boxes: Tensor, seen: Tensor, maps: Tensor) -> Tensor:
-        """[B, n, classes] logits."""
-        content = _pool(maps, boxes / self.pyramid.stride)
-        return self.classify(torch.cat([layer_norm(content, content.shape[2:]), seen], dim=2)).float()
+            return self.backbone_maps(batch.pixels)
+        return self.storable_maps(batch.pixels) if batch.maps is None else batch.maps
 
 
-def _balance(maps: Tensor) -> Tensor:
-    """Channels at one scale. A few of a ViT's are twenty times the rest, and would drown them."""
-    return maps * (maps.square().mean(dim=(2, 3), keepdim=True) + 0.1).rsqrt()
-
-
-def _sample(fine: Tensor, boxes: Tensor) -> Tensor:
-    """[B, n, C * GRID * GRID]: values on a grid over each box and a margin around it. Boxes are in cells."""
-    steps = torch.linspace(-0.65, 0.65, GRID, device=boxes.device)
-    grid = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=2).view(-1, 2)
-    low, high = boxes[:, :, None, :2], boxes[:, :, None, 2:]
-    x, y = ((low + high) / 2 + grid * (high - low)).unbind(dim=3)
-    places = torch.stack([x / fine.shape[3], y / fine.shape[2]], dim=3) * 2 - 1
-    return grid_sample(fine.float(), places, align_corners=False).transpose(1, 2).flatten(2)
-
-
-def _pool(maps: Tensor, boxes: Tensor) -> Tensor:
-    """[B, n, C]: the mean of the maps under a bell on each box's middle. Boxes are in cells."""
-    centre, size = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
-    bells = []
-    for axis, cells in enumerate((maps.shape[3], maps.shape[2])):
-        distance = torch.arange(cells, device=boxes.device) + 0.5 - centre[..., axis, None]
-        bells.append((-((distance / (0.3 * size[..., axis, None]).clamp(min=0.5)) ** 2)).softmax(dim=2))
-    return (bells[1][..., None] * bells[0][..., None, :]).flatten(2) @ maps.flatten(2).transpose(1, 2)
+def _zeroed_linear(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer

@@ -15,7 +15,7 @@ from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHe
 from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredictor
 from torchvision.ops import MultiScaleRoIAlign, box_iou
 
-from aptdet_cli.detectors.box_ops import crop_masks, has_mask, in_crowd
+from aptdet_cli.detectors.box_ops import has_mask, in_crowd, target_masks
 from aptdet_cli.detectors.interface import Batch, Target
 
 POOLED_LEVELS = ["0", "1", "2", "3"]
@@ -104,7 +104,7 @@ class MaskBranch(nn.Module):
         outputs = self(maps, [regions.boxes for regions in masked], batch)
         losses = []
         for logits, regions, target in zip(outputs, masked, batch.targets, strict=True):
-            wanted = crop_masks(target.masks, regions.rows, regions.boxes, logits.shape[-1])
+            wanted = target_masks(target, regions.rows, regions.boxes, logits.shape[-1])
             total = F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum")
             losses.append(total / max(1, logits.numel()))
         return torch.stack(losses).mean()

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import sigmoid_focal_loss
 
-from aptdet_cli.detectors.box_ops import has_mask
+from aptdet_cli.detectors.box_ops import has_mask, paste_masks
 from aptdet_cli.detectors.interface import Target
 
 MASK_SIDE = 128
@@ -58,7 +58,7 @@ class TokenLabeller(nn.Module):
         if target.masks is None or not len(target.masks):
             return target.boxes.new_zeros(2)
         has = has_mask(target.masks, torch.arange(len(target.boxes), device=target.boxes.device))
-        covered, owners = target.masks.max(0)  # where masks overlap, the earliest is taken
+        covered, owners = paste_masks(target.masks, target.boxes, size).max(0)  # the earliest, where several
         ys, xs = (torch.arange(side, device=covered.device) for side in covered.shape)
         outputs = target.labels[owners] + 1
         unknown = torch.cat([target.crowds, target.boxes * ~has[:, None]])

@@ -11,7 +11,7 @@ from aptdet_cli.backbones import (
     Backbone,
     swin_nano,  # noqa: F401
 )
-from aptdet_cli.detectors.box_ops import best_detections, crop_masks, has_mask, image_scales, pad_rows
+from aptdet_cli.detectors.box_ops import best_detections, has_mask, image_scales, pad_rows, target_masks
 from aptdet_cli.detectors.detr.losses import box_losses, focal_class_loss, matched_ious
 from aptdet_cli.detectors.detr.matcher import hungarian_match
 from aptdet_cli.detectors.interface import Batch, Detections, Detector, Target
@@ -96,5 +96,5 @@ class Vidt(Detector):
     def _codes(self, target: Target) -> tuple[Tensor, Tensor]:
         """Each box's mask code [n, coefficients], and [n] whether it has a mask."""
         rows = torch.arange(len(target.boxes), device=target.boxes.device)
-        crops = crop_masks(target.masks, rows, target.boxes, MASK_SIDE)
+        crops = target_masks(target, rows, target.boxes, MASK_SIDE)
         return self.mask_coder.encode(crops), has_mask(target.masks, rows)

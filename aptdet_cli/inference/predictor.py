@@ -1,0 +1,158 @@
+"""From pictures to their detections."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.ops import clip_boxes_to_image, nms
+
+from aptdet_cli.amp import mixed_precision
+from aptdet_cli.boxes import Classes
+from aptdet_cli.data.feature_cache import FeatureCache
+from aptdet_cli.data.loading import to_device
+from aptdet_cli.data.pictures import Picture
+from aptdet_cli.data.scale import Scale
+from aptdet_cli.detectors.interface import Batch, Detections, Detector
+from aptdet_cli.inference.found import Found
+from aptdet_cli.inference.tiling import Tiler, to_picture
+
+GPU_BATCH = 32
+USUAL_BOXES = 100  # COCO's limit
+MOST_BOXES = 1600  # in one tile or whole image
+WORTH_KEEPING = 0.1  # past USUAL_BOXES, a box needs this score
+CROWDED = 0.25  # where half the boxes asked for have this score, there may be more
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which of a detector's boxes are kept."""
+
+    max_boxes: int | None = None  # None follows the data: the best 100, and all others worth keeping
+    min_score: float = 0.0
+    overlap: float | None = None  # if given, NMS at this IoU across classes
+    masks: bool = False
+
+
+@dataclass(frozen=True)
+class Predictor:
+    detector: Detector
+    classes: Classes
+    scale: Scale
+    selection: Selection = Selection()
+    cache: FeatureCache | None = None
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.detector.parameters()).device
+
+    @property
+    def batch_size(self) -> int:
+        return 1 if self.device.type == "cpu" else GPU_BATCH
+
+    @property
+    def across_classes(self) -> bool:
+        """A box is one object, however many pseudo-classes it resembles."""
+        return self.selection.overlap is not None or self.classes.clustering is not None
+
+    def tiler(self) -> Tiler:
+        detect = partial(self.detect_pixels, limit=USUAL_BOXES)
+        return Tiler(detect, self.scale, self.detector.pad_multiple, self.batch_size, self.across_classes)
+
+    def __call__(self, pictures: list[Picture], whole: list[Tensor | None]) -> list[Found]:
+        """`whole` holds each picture's `whole_pixels`, which loader workers can prepare."""
+        plain = [pixels for pixels in whole if pixels is not None]
+        results, tiler = (
+            iter(self.detect_pixels(plain, self.selection.max_boxes or USUAL_BOXES)),
+            self.tiler(),
+        )
+        found = []
+        for picture, pixels in zip(pictures, whole, strict=True):
+            if pixels is not None:
+                detections = to_picture(next(results), (pixels.shape[2], pixels.shape[1]), picture)
+            elif trial := self.scale.trial_zoom(picture.size):
+                detections = tiler.detect_at_best_zoom(picture, trial)
+            else:
+                detections = tiler.detect_at(picture, self.scale.zoom(picture.size))
+            found.append(self._select(detections, picture))
+            picture.forget_pixels()
+        return found
+
+    @torch.no_grad()
+    def detect_pixels(
+        self, images: list[Tensor], limit: int, maps: list[Tensor | None] | None = None
+    ) -> list[Detections]:
+        """[3, H, W] uint8 each. Only images of one shape share a batch, so padding never changes a result."""
+        by_shape = defaultdict(list)
+        for index, pixels in enumerate(images):
+            by_shape[pixels.shape[1:]].append(index)
+        found: dict[int, Detections] = {}
+        for (height, width), group in by_shape.items():
+            for start in range(0, len(group), self.batch_size):
+                indices = group[start : start + self.batch_size]
+                pixels = torch.stack([images[index].permute(1, 2, 0) for index in indices]).permute(
+                    0, 3, 1, 2
+                )
+                batch = Batch(pixels, [(height, width)] * len(indices), wants_masks=self.selection.masks)
+                known = [maps[i] if maps else self.cache and self.cache.maps(images[i]) for i in indices]
+                if stored := [planes for planes in known if planes is not None]:
+                    batch.maps = torch.stack([planes.permute(1, 2, 0) for planes in stored]).permute(
+                        0, 3, 1, 2
+                    )
+                results = self._detect_batch(to_device(batch, self.device), limit)
+                found.update(
+                    (i, _on_cpu(result, (height, width))) for i, result in zip(indices, results, strict=True)
+                )
+        return [found[index] for index in range(len(images))]
+
+    def _detect_batch(self, batch: Batch, limit: int) -> list[Detections]:
+        """Where a scene is crowded, ask again for more. The backbone still runs once."""
+        if batch.maps is None:
+            batch.maps = self.detector.storable_maps(batch.pixels)
+        with mixed_precision(self.device):
+            results = self.detector.detect(batch, min(limit, MOST_BOXES), self.across_classes)
+        if limit >= MOST_BOXES or (self.selection.max_boxes or MOST_BOXES) <= limit:
+            return results
+        for row, found in enumerate(results):
+            if (found.scores >= CROWDED).sum() >= limit // 2:
+                maps = None if batch.maps is None else batch.maps[row, None]
+                alone = replace(batch, pixels=batch.pixels[row, None], sizes=[batch.sizes[row]], maps=maps)
+                [results[row]] = self._detect_batch(alone, 2 * limit)
+        return results
+
+    def _select(self, found: Detections, picture: Picture) -> Found:
+        selection = self.selection
+        found = found[found.scores >= selection.min_score]
+        worthy = int((found.scores >= (selection.min_score or WORTH_KEEPING)).sum())
+        found = found[: selection.max_boxes or max(USUAL_BOXES, worthy)]
+        if selection.overlap is not None:
+            found = found[nms(found.boxes, found.scores, selection.overlap)]
+        labels = found.labels.int().numpy()
+        return Found(
+            found.boxes.double().numpy().round(2),
+            found.scores.double().numpy().round(6),
+            labels,
+            np.array(self.classes.ids)[labels],
+            np.array(self.classes.names)[labels],
+            picture.size,
+            found.masks.numpy() if selection.masks and found.masks is not None else None,
+        )
+
+
+def whole_pixels(picture: Picture, scale: Scale, multiple: int) -> Tensor | None:
+    """The picture as the detector takes it, or None if it takes more than one look."""
+    zoom = scale.zoom(picture.size)
+    if scale.needs_tiles(picture.size, zoom) or scale.trial_zoom(picture.size):
+        return None
+    pixels = picture.pixels(picture.zoomed_size(zoom, multiple))
+    picture.forget_pixels()
+    return pixels
+
+
+def _on_cpu(found: Detections, shape: tuple[int, int]) -> Detections:
+    boxes = clip_boxes_to_image(found.boxes.float().cpu(), shape)
+    masks = None if found.masks is None else found.masks.float().cpu()
+    found = Detections(boxes, found.scores.float().cpu(), found.labels.cpu(), masks)
+    return found[(boxes[:, 2:] - boxes[:, :2] >= 1).all(dim=1)]

@@ -1,0 +1,125 @@
+"""What a run learns from in each of its phases: its labels, then rounds of self-training."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from aptdet_cli.boxes import Boxes
+from aptdet_cli.data.dataset import TrainDataset
+from aptdet_cli.data.feature_cache import FeatureCache
+from aptdet_cli.data.images import LabelledImages
+from aptdet_cli.data.scale import scale_of
+from aptdet_cli.data.views import StoredViews, echo_settings
+from aptdet_cli.detectors.interface import Detector
+from aptdet_cli.inference.predictor import Predictor
+from aptdet_cli.recipes import recipe_of
+from aptdet_cli.recipes.schema import Augment
+from aptdet_cli.training.distributed import Ranks
+from aptdet_cli.training.planning import Plan
+from aptdet_cli.training.self_training import UNLABELLED_SHARE, with_pseudo_labels, write_pseudo_labels
+
+DRAWN_SHARE = 1 / 3  # of the samples, for images with drawn boxes among images with named ones
+CALIBRATION_IMAGES = 32
+LEAST_USES = 2  # of a view, on average; a short run needs no more views than that
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Feed:
+    plan: Plan
+    detector: Detector
+    ranks: Ranks
+    seed: int
+    scratch: Path  # deleted when the run finishes
+    shared_cache: Path | None
+
+    def __post_init__(self) -> None:
+        self.recipe = recipe = recipe_of(self.plan.run)
+        self.scale = scale_of(self.plan.run)
+        self.detector.eval()
+        self.cache = FeatureCache(self.detector, self.shared_cache) if self._can_store_maps() else None
+        parts = self._parts(self.plan.labels)
+        settings, multiple = recipe.augment, self.detector.pad_multiple
+        count = len(self.plan.labels.images)
+        if self.plan.unlabelled or (self.cache and count <= recipe.input.stored_images):
+            source, *others = (self._views(part, f"views{number}") for number, part in enumerate(parts))
+            self.dataset = TrainDataset(source, settings, multiple, self.seed)
+            if recipe.input.views:
+                self.dataset = replace(self.dataset, settings=echo_settings(settings), mosaic_zoom=1.0)
+        else:
+            if self.cache and recipe.input.stored_images and self.ranks.device.type == "cpu":
+                log.warning(
+                    "%d images are over input.stored_images, so the backbone runs at every step, and steps "
+                    "take about five times as long; raise it, at 2 MB of disk an image",
+                    count,
+                )
+            source, *others = map(self._images, parts)
+            self.dataset = TrainDataset(source, settings, multiple, self.seed)
+        self.dataset = replace(self.dataset, others=tuple((other, DRAWN_SHARE) for other in others))
+
+    def phase(self, number: int) -> TrainDataset:
+        """From phase 1 on, with the labels that the detector gave the unlabelled views as the phase began."""
+        if not number:
+            return self.dataset
+        assert self.plan.unlabelled and isinstance(self.dataset.source, StoredViews)
+        labels, images = self.plan.labels, self.plan.unlabelled
+        no_boxes = Boxes(
+            images, labels.classes, np.zeros(len(images) + 1, int), labels.xywh[:0], labels.labels[:0]
+        )
+        views, path = self._views(no_boxes, "unlabelled"), self.scratch / f"round{number}"
+        if self.ranks.first and not path.exists():
+            predictor = Predictor(self.detector, self.plan.run.classes, self.scale)
+            write_pseudo_labels(predictor, self.dataset.source, views, path)
+        self.ranks.barrier()
+        views = with_pseudo_labels(views, path, self.dataset.source.load(0).objects.masks is not None)
+        return replace(self.dataset, others=((views, UNLABELLED_SHARE),))
+
+    def calibrate(self) -> None:
+        """Every rank shows the detector the same few images."""
+        source, plain = self.dataset.source, FeatureCache(self.detector, None)
+        indices = np.unique(np.linspace(0, len(source) - 1, CALIBRATION_IMAGES).astype(int)).tolist()
+        samples = (source.load(index, np.random.default_rng(self.seed)) for index in indices)
+        maps = (plain.maps(sample.pixels) if sample.maps is None else sample.maps for sample in samples)
+        self.detector.calibrate(planes for planes in maps if planes is not None)
+
+    def _can_store_maps(self) -> bool:
+        side = self.detector.pad_multiple
+        pixels = torch.zeros(3, side, side, dtype=torch.uint8)
+        return (
+            self.recipe.schedule.freeze_backbone
+            and FeatureCache(self.detector, None).maps(pixels) is not None
+        )
+
+    def _parts(self, labels: Boxes) -> list[Boxes]:
+        """All the images, and where `aptdet name` mixed in a few with drawn boxes, those again."""
+        drawn = np.isin(labels.images.names, labels.origin.get("labelled images", []))
+        return (
+            [labels, labels.take_images(np.flatnonzero(drawn))]
+            if 0 < drawn.mean() < DRAWN_SHARE
+            else [labels]
+        )
+
+    def _images(self, labels: Boxes) -> LabelledImages:
+        with_masks = self.detector.learns_masks or self.recipe.augment.copy_paste > 0
+        return LabelledImages(labels, self.scale, self.detector.pad_multiple, with_masks)
+
+    def _views(self, labels: Boxes, name: str) -> StoredViews:
+        recipe, ranks, images = self.recipe, self.ranks, len(labels.images)
+        samples = self.plan.run.origin["steps"] * recipe.schedule.batch
+        wanted = max(
+            recipe.input.views, images if name == "unlabelled" else 2 * images * (labels.scores is None)
+        )
+        views = StoredViews(
+            self.scratch / name,
+            max(images, min(wanted, samples // LEAST_USES)) if recipe.input.views else images,
+        )
+        settings = recipe.augment if recipe.input.views else Augment(flip=0)
+        views.fill(
+            self._images(labels), settings, self.cache, self.seed, slice(ranks.rank, None, ranks.world_size)
+        )
+        ranks.barrier()
+        return views
