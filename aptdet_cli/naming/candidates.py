@@ -13,8 +13,8 @@ from aptdet_cli.boxes import Boxes
 from aptdet_cli.boxes.ranking import best_rows
 from aptdet_cli.progress import progress
 
-LEAST_SCORE = 0.25  # a box under this is background
-SURE_SCORE = 0.5  # in a class whose best boxes score as the usual photo's best does
+LEAST_SCORE = 0.2  # a box under this is background
+SURE_SCORE = 0.4  # in a class whose best boxes score as the usual photo's best does
 CLASS_POWER = 0.5  # how far that threshold follows the class's best, so that faint things get a tile too
 BEST_OF_CLASS = 8
 NMS_IOU = 0.55  # as in relabel

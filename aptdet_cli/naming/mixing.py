@@ -91,7 +91,9 @@ def _contradicted(named: Boxes, truth: Boxes, is_labelled: np.ndarray) -> list[t
 def _rates(boxes: Boxes, good: np.ndarray, pooled: np.ndarray) -> np.ndarray:
     """[C] each class's share of `good` [B] boxes, shrunk towards that of the `pooled` [C] classes."""
     wins, tries = (np.bincount(boxes.labels, weights, len(pooled)) for weights in (good, None))
-    overall = (wins[pooled].sum() + 1) / (tries[pooled].sum() + 1)
+    count = tries[pooled].sum() + 1
+    overall = (wins[pooled].sum() + 1) / count
+    overall -= np.sqrt(overall * (1 - overall) / count)  # less a standard error: in doubt, trust the labels
     return (wins + PRIOR_BOXES * overall) / (tries + PRIOR_BOXES)
 
 
