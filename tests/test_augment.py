@@ -18,6 +18,7 @@ SETTINGS = {
     "crop": Augment(scale=(0.5, 2.0), crop=96),
     "mosaic": Augment(scale=(0.8, 1.5), crop=160, mosaic=1.0),
     "mosaic without a crop": Augment(mosaic=1.0),
+    "DETR's crop": Augment(scale=(0.6, 0.8), random_crop=0.5),
 }
 
 
@@ -101,3 +102,19 @@ def test_weights_follow_scores_and_stay_with_their_boxes(tmp_path):
     [batch] = samples[[list(range(10))]].batches
     pairs = {pair for t in batch.targets for pair in zip(t.labels.tolist(), t.weights.tolist(), strict=True)}
     assert pairs == {(1, 1.0), (0, 0.25)}
+
+
+def test_detrs_crop_keeps_the_short_side_and_enlarges_by_up_to_600_over_384(tmp_path):
+    samples = draw_samples(tmp_path, Augment(random_crop=1.0), InputSettings(256, 384))[0]
+    shapes = {tuple(sample.pixels.shape[1:]) for sample in samples}
+    assert {min(shape) for shape in shapes} == {256} and max(map(max, shapes)) <= 400
+    assert any(height > width for height, width in shapes) and len(shapes) > 5
+    whole = dataset_of(read_labels(tmp_path / "labels.json", None, False), InputSettings(256, 384), Augment())
+    zooms = []
+    for number, sample in enumerate(samples):
+        before = whole.sample(number).objects
+        for box, label in zip(sample.objects.boxes, sample.objects.labels, strict=True):
+            if box[0] > 0 and box[2] < sample.pixels.shape[2]:
+                [original] = before.boxes[before.labels == label]
+                zooms.append(float((box[2] - box[0]) / (original[2] - original[0])))
+    assert 1 <= round(min(zooms), 3) < 1.2 < max(zooms) < 1.6

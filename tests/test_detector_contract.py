@@ -12,14 +12,20 @@ from aptdet_cli.detectors.factory import is_within
 CLASSES = 2048
 
 
-@pytest.fixture(scope="module", params=list(DETECTORS))
+def build(name, num_classes):
+    if name == "fcos with masks":
+        return small_detector("fcos", num_classes, mask_convs=1)
+    return small_detector(name, num_classes)
+
+
+@pytest.fixture(scope="module", params=[*DETECTORS, "fcos with masks"])
 def name(request):
     return request.param
 
 
 @pytest.fixture(scope="module")
 def detector(name):
-    return small_detector(name, CLASSES)
+    return build(name, CLASSES)
 
 
 def finite_total(losses):
@@ -101,6 +107,6 @@ def test_detections_are_ranked_limited_and_have_no_score_floor(detector, across_
 
 
 def test_class_layers_are_exactly_those_that_follow_the_class_list(name, detector):
-    ours, others = detector.state_dict(), small_detector(name, 1).state_dict()
+    ours, others = detector.state_dict(), build(name, 1).state_dict()
     resized = {key for key in ours if ours[key].shape != others[key].shape}
     assert resized and resized == {key for key in ours if is_within(key, detector.class_layers())}

@@ -40,7 +40,7 @@ def test_overrides_and_extends_change_only_what_they_name(tmp_path):
         ("schedule.batch=true", "schedule.batch cannot be true"),
         ("schedule.batch=0", "greater than or equal to 1"),
         ("schedule.lr=nan", "schedule.lr cannot be NaN; it should be a finite number"),
-        ("schedule.optimizer=adam", "'adamw' or 'sgd'"),
+        ("schedule.optimizer=adam", "'muon' or 'sgd'"),
         ("augment.scale=[1]", "augment.scale cannot be .1.; it has too few items"),
         ("augment.scale=[2, 1]", "low, high"),
         ("augment.mosaic=2", "less than or equal to 1"),

@@ -192,6 +192,19 @@ def test_validation_photos_and_their_copies_are_not_trained_on():
     assert weights("run") == weights("five")
 
 
+def test_validation_on_chosen_classes_is_evaluates_on_them():
+    val = write_shapes(Path("val"), 4, seed=1)
+    train = ("train", "labels.json", *TINY, "--steps", 12, "-o", "run", "--val", val, "--val-classes")
+    assert "--val-classes: there is no class 'pink'" in aptdet(*train, "pink", status=1).stderr
+    aptdet(*train, "red,90")
+    aptdet("predict", "run", val, "-o", "found.json")
+    novel, every = (
+        json.loads(aptdet("evaluate", "found.json", "--truth", val, "--json", *chosen).stdout)["AP"]
+        for chosen in (("--classes", "red,blue"), ())
+    )
+    assert open_run(Path("run")).metrics()[-1]["AP"] == pytest.approx(novel) != every
+
+
 def test_crowds_and_empty_images_train():
     def thin_out(coco):
         del coco["annotations"][2:]

@@ -30,6 +30,7 @@ from aptdet_cli.commands import options
     "--val", type=options.PATH, metavar="BOXES", help="Report AP on these, and never train on them."
 )
 @click.option("--val-images", type=options.PATH, metavar="DIR", help="As --images, for --val.")
+@click.option("--val-classes", metavar="A,B,...", help="Report AP on only these classes, by name or id.")
 @click.option(
     "--keep-best", is_flag=True, help="Keep the weights of the best AP on --val, not the final ones."
 )
@@ -61,6 +62,7 @@ def train(**arguments: Any) -> None:
 
     The photos of --val and their copies are left out of training. AP is reported eight times, and the
     last is that of the weights kept. With --keep-best it is the highest, which is optimistic.
+    --val-classes gives a few-shot run's AP on its novel classes.
 
     A run is identified by its labels, images, recipe, seed and starting weights. The same command
     resumes an unfinished run, and does nothing to a finished one; a different run in RUN is refused. On
@@ -88,8 +90,8 @@ def train(**arguments: Any) -> None:
         raise click.UsageError("give --epochs or --steps, not both")
     if request.init and request.model_of:
         raise click.UsageError("give --init or --model-of, not both")
-    if request.keep_best and not request.val:
-        raise click.UsageError("--keep-best needs --val")
+    if (request.keep_best or request.val_classes) and not request.val:
+        raise click.UsageError(f"{'--keep-best' if request.keep_best else '--val-classes'} needs --val")
     for name in request.trackers:
         if not find_spec(name):
             raise UserError(f"--log-to {name}: it is not installed; pip install 'aptdet[{name}]'")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,6 +20,8 @@ LEAST_VISIBLE = 0.3  # of its box; an object cut to less is ignored, like a crow
 MOSAIC_ZOOM = 0.7  # a tile shows a quarter of the sample, so its image shrinks to keep objects whole
 MOST_PASTED = 5
 GREY = 114
+# DETR's crop: an image is brought to one of these short sides, and each side of the cut is in this range.
+DETR_SHORT_SIDES, DETR_CROP_SIDES = (400, 500, 600), (384, 600)
 
 
 @dataclass
@@ -58,6 +61,8 @@ def augment(
     shrink: float = MOSAIC_ZOOM,
 ) -> Sample:
     """A training sample from as many sources as it needs. Every cut falls on a multiple of `unit`."""
+    if settings.random_crop:
+        draw = partial(_random_crop, draw, settings.random_crop, unit, rng)
 
     def zoomed_size(source: Sample, factor: float) -> tuple[int, int]:
         zoom = factor * rng.uniform(*settings.scale)
@@ -83,6 +88,23 @@ def augment(
     if rng.random() < settings.colour:
         for adjust in (colour.adjust_brightness, colour.adjust_contrast, colour.adjust_saturation):
             sample.pixels = adjust(sample.pixels, rng.uniform(0.6, 1.4))
+    return sample
+
+
+def _random_crop(
+    draw: Callable[[], Sample], probability: float, unit: int, rng: np.random.Generator
+) -> Sample:
+    """As in DETR, the part is enlarged until its short side is the whole image's."""
+    source = draw()
+    if rng.random() >= probability:
+        return source
+    whole = np.array(source.pixels.shape[:0:-1])  # width and height
+    resized = whole * rng.choice(DETR_SHORT_SIDES) / whole.min()
+    part = rng.uniform(DETR_CROP_SIDES[0], resized.clip(max=DETR_CROP_SIDES[1]))
+    sizes = np.stack([resized, part]) * whole.min() / part.min()
+    zoomed, (width, height) = (np.rint(sizes / unit).astype(int) * unit).tolist()
+    sample = _blank(source, width, height)
+    _place(source, zoomed, False, sample, (0, 0, width, height), unit, rng)
     return sample
 
 

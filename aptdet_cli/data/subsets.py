@@ -15,7 +15,7 @@ from aptdet_cli.formats.locating import checked_images
 log = logging.getLogger(__name__)
 
 
-def choose_classes(classes: Classes, text: str) -> np.ndarray:
+def choose_classes(classes: Classes, text: str, option: str = "--classes") -> np.ndarray:
     """The positions of the classes that a comma-separated list names, by name or else by id."""
     chosen = set()
     for word in (
@@ -25,7 +25,7 @@ def choose_classes(classes: Classes, text: str) -> np.ndarray:
         numbered = [position for position, id_ in enumerate(classes.ids) if str(id_) == word]
         if not (named or numbered):
             known = ", ".join(classes.names[:10]) + (", ..." if len(classes) > 10 else "")
-            raise UserError(f"--classes: there is no class {word!r}; choose from {known}")
+            raise UserError(f"{option}: there is no class {word!r}; choose from {known}")
         chosen.update(named or numbered)
     return np.array(sorted(chosen), np.int64)
 

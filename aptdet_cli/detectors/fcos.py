@@ -1,8 +1,10 @@
 """FCOS (Tian et al., 2019): torchvision's pyramid and head, which predict a box at every map cell.
 
 torchvision's own model resizes, has a score floor, knows no crowds and divides its losses by a count
-from one batch, so the steps around the head are here.
+from one batch, so the steps around the head are here. Masks are optional: Mask R-CNN's head reads the
+pyramid within each box, as in CenterMask.
 """
+
 
 import torch
 from torch import Tensor, nn
@@ -14,13 +16,16 @@ from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 from aptdet_cli.backbones import Backbone
 from aptdet_cli.detectors.box_ops import best_detections, in_crowd
 from aptdet_cli.detectors.fpn import Pyramid
-from aptdet_cli.detectors.interface import Batch, Detections, Detector
+from aptdet_cli.detectors.interface import Batch, Detections, Detector, Target
 from aptdet_cli.detectors.options import FcosOptions
+from aptdet_cli.detectors.rcnn.roi_heads import MaskBranch, MatchedRois, match_rois
+from aptdet_cli.detectors.rcnn.rpn import sample_balanced
 
 STRIDES = [8, 16, 32, 64, 128]
 CENTRE_RADIUS = 1.5  # in strides: only cells this near to a box's centre learn it
 CELLS_PER_BOX = (2 * CENTRE_RADIUS) ** 2
 NMS_IOU = 0.6
+MASK_ROIS, MASK_IOU = 64, 0.5  # the mask head learns in so many of an image's boxes that fit so well
 
 
 class Fcos(Detector):
@@ -31,12 +36,16 @@ class Fcos(Detector):
         self.head = FCOSHead(width, 1, num_classes, options.convs)
         # A ReLU follows this layer: from a bias of 0, half of the box sides would start with no gradient.
         nn.init.constant_(self.head.regression_head.bbox_reg.bias, 3.0)
+        self.masks = MaskBranch(width, options.mask_convs) if options.mask_convs else None
+        self.learns_masks = self.masks is not None
 
     def class_layers(self) -> list[str]:
         return ["head.classification_head.cls_logits"]
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        cells, *outputs = self._predict(batch.pixels)
+        maps = self.pyramid(self.backbone, batch.pixels)
+        cells, *outputs = self._predict(maps)
+        rois = []
         class_loss = box_loss = centerness_loss = cells.new_zeros(())
         for target, logits, boxes, centerness_logits in zip(batch.targets, *outputs, strict=True):
             chosen, rows = assign_cells(cells, target.boxes)
@@ -50,20 +59,24 @@ class Fcos(Detector):
             centerness_loss = centerness_loss + F.binary_cross_entropy_with_logits(
                 centerness_logits[chosen], _centerness(cells[chosen], truth), reduction="sum"
             )
+            if self.masks:
+                rois.append(_mask_rois(boxes[chosen].detach(), target))
         count = CELLS_PER_BOX * batch.box_count
-        return {"class": class_loss / count, "box": box_loss / count, "centerness": centerness_loss / count}
+        losses = {"class": class_loss / count, "box": box_loss / count, "centerness": centerness_loss / count}
+        return losses | {"mask": self.masks.loss(maps, rois, batch)} if self.masks else losses
 
     def detect(self, batch: Batch, limit: int, across_classes: bool) -> list[Detections]:
-        _, *outputs = self._predict(batch.pixels)
+        maps = self.pyramid(self.backbone, batch.pixels)
+        _, *outputs = self._predict(maps)
         found = []
         for size, logits, boxes, centerness_logits in zip(batch.sizes, *outputs, strict=True):
             scores = (logits.sigmoid() * centerness_logits.sigmoid()[:, None]).sqrt()
             found.append(best_detections(boxes, scores, size, limit, across_classes, NMS_IOU)[0])
-        return found
+        return self.masks.add_masks(maps, found, batch) if self.masks else found
 
-    def _predict(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _predict(self, levels: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Cells [n, 4], class logits [B, n, classes], boxes [B, n, 4] and centerness logits [B, n]."""
-        maps = list(self.pyramid(self.backbone, pixels).values())
+        maps = list(levels.values())
         cells = torch.cat([_cells(level, stride) for level, stride in zip(maps, STRIDES, strict=True)])
         outputs = {name: values.float() for name, values in self.head(maps).items()}
         boxes = self.head.box_coder.decode(outputs["bbox_regression"], cells)
@@ -84,6 +97,11 @@ def assign_cells(cells: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     areas, rows = torch.where(inside & near & suits, box_area(boxes), torch.inf).min(1)
     chosen = areas.isfinite().nonzero()[:, 0]
     return chosen, rows[chosen]
+
+
+def _mask_rois(boxes: Tensor, target: Target) -> MatchedRois:
+    rois = match_rois(torch.cat([boxes, target.boxes]), target, MASK_IOU)
+    return rois.take(sample_balanced(rois.labels, MASK_ROIS, 1.0, target.seed))
 
 
 def _cells(level: Tensor, stride: int) -> Tensor:

@@ -17,6 +17,7 @@ Layers = Annotated[tuple[int, ...], Field(min_length=1)]
 class FcosOptions(Settings):
     width: GroupWidth = key(256, "channels of the pyramid and the head")
     convs: PositiveInt = key(4, "in each of the head's two towers")
+    mask_convs: int = key(0, "in a mask head like Mask R-CNN's, which has 4; 0 for no masks", ge=0)
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,13 @@ FORMER_VALUES: dict[str, Any] = {
     "lite.balanced": False,
     "lite.edge_width": 0,
     # Lacking in 0.2.0
+    "fcos.mask_convs": 0,
     "lite.backbone_dropout": 0.0,
     "lite.fixed_statistics": False,
     "lite.mask_width": 0,
     "lite.pixel_width": 0,
     "lite.predict_iou": False,
+    "augment.random_crop": 0.0,
     "input.object_side": 0,
     "input.scale": 0.0,
     "input.tile": 0,

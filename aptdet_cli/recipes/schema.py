@@ -51,6 +51,7 @@ class Augment(Settings):
     mosaic: Share = key(0.0, "probability of joining four images")
     copy_paste: Share = key(0.0, "probability of pasting in another image's objects")
     colour: Share = key(0.0, "probability of colour jitter")
+    random_crop: Share = key(0.0, "probability of DETR's crop: a random part of an image, enlarged")
 
     @model_validator(mode="after")
     def _scale_in_order(self) -> Self:

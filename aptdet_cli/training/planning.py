@@ -12,6 +12,7 @@ from aptdet_cli.boxes import Boxes, ImageSet
 from aptdet_cli.boxes.copies import is_copy
 from aptdet_cli.data.labels import hold_out, read_labels
 from aptdet_cli.data.scale import choose_scale
+from aptdet_cli.data.subsets import choose_classes
 from aptdet_cli.detectors import DEFAULT_DETECTOR, default_recipe, with_all_options
 from aptdet_cli.errors import UserError
 from aptdet_cli.files.identity import content_digests, fingerprint
@@ -48,6 +49,7 @@ class Request:
     unlabelled: Path | None
     val: Path | None
     val_images: Path | None
+    val_classes: str | None
     keep_best: bool
     overrides: tuple[str, ...]
     move_outdated: bool
@@ -84,6 +86,8 @@ def plan_run(request: Request) -> Plan:
     if request.val:
         validation = read_labels(request.val, request.val_images, request.class_agnostic)
         labels = hold_out(labels, validation, request.val)
+        if request.val_classes:
+            validation = _boxes_of_classes(validation, request.val_classes)
     recipe = _choose_recipe(request, init, labels)
     stated = users_values(request.recipe, request.all_overrides())
     if init:
@@ -110,6 +114,15 @@ def plan_run(request: Request) -> Plan:
     run = stored_or_new(run, set(dotted(stated)))
     run = replace(run, origin=origin | {"scale": choose_scale(labels, recipe_of(run).input).measured()})
     return Plan(run, labels, validation, init, unlabelled)
+
+
+def _boxes_of_classes(validation: Boxes, names: str) -> Boxes:
+    """Every image stays, so a false box counts wherever it is. A class without true boxes has no AP."""
+    chosen = choose_classes(validation.classes, names, "--val-classes")
+    validation = validation.keep(np.isin(validation.labels, chosen))
+    if validation.crowd.all() if validation.crowd is not None else not len(validation):
+        raise UserError("--val-classes: --val has no box of these classes; choose others")
+    return validation
 
 
 def _choose_recipe(request: Request, init: Run | None, labels: Boxes) -> Recipe:

@@ -64,8 +64,7 @@ class MaskRcnn(Detector):
                 boxes[index] = _refine(stage, deltas, boxes[index], batch.sizes[index])
         images = zip(boxes, scores, batch.sizes, strict=True)
         found = [best_detections(*image, limit, across_classes, NMS_IOU)[0] for image in images]
-        masks = self.masks(maps, [image.boxes for image in found], batch)
-        return [replace(image, masks=logits.sigmoid()) for image, logits in zip(found, masks, strict=True)]
+        return self.masks.add_masks(maps, found, batch)
 
     def _sample_rois(self, proposals: Tensor, target: Target) -> MatchedRois:
         # The true boxes join the proposals, so that there are positive regions from the first step.

@@ -5,7 +5,7 @@ with 2048 classes, a mask for each would take 820 MB an image.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredic
 from torchvision.ops import MultiScaleRoIAlign, box_iou
 
 from aptdet_cli.detectors.box_ops import has_mask, in_crowd, target_masks
-from aptdet_cli.detectors.interface import Batch, Target
+from aptdet_cli.detectors.interface import Batch, Detections, Target
 
 POOLED_LEVELS = ["0", "1", "2", "3"]
 BACKGROUND, IGNORED = 0, -1
@@ -94,6 +94,10 @@ class MaskBranch(nn.Module):
         """Each image's [n, 28, 28] logits."""
         logits = self.mask_predictor(self.mask_head(_pool(self.mask_roi_pool, maps, boxes, batch)))
         return list(logits[:, 0].float().split([len(image_boxes) for image_boxes in boxes]))
+
+    def add_masks(self, maps: dict[str, Tensor], found: list[Detections], batch: Batch) -> list[Detections]:
+        masks = self(maps, [image.boxes for image in found], batch)
+        return [replace(image, masks=logits.sigmoid()) for image, logits in zip(found, masks, strict=True)]
 
     def loss(self, maps: dict[str, Tensor], sampled: list[MatchedRois], batch: Batch) -> Tensor:
         """A mean over images, to which those without masks add 0."""
