@@ -51,7 +51,8 @@ def crop_masks(masks: Tensor, spans: Tensor, windows: Tensor, shape: Sequence[in
 
 def paste_masks(masks: Tensor, boxes: Tensor, size: tuple[int, int]) -> Tensor:
     """[n, height, width] bool: masks that cover their boxes, in the whole image."""
-    return crop_masks(masks, boxes, boxes.new_tensor([0, 0, size[1], size[0]]).expand_as(boxes), size)
+    frame = torch.tensor([0, 0, size[1], size[0]]).to(boxes, non_blocking=True)
+    return crop_masks(masks, boxes, frame.expand_as(boxes), size)
 
 
 def target_masks(target: Target, rows: Tensor, boxes: Tensor, side: int) -> Tensor:

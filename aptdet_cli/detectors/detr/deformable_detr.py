@@ -44,6 +44,8 @@ class DeformableDetr(QueryDetector):
         self.net = DeformableDetrModel(config)
         del self.net.backbone.model
         initialise_as_published(self.net)
+        for layer in self.net.encoder.layers:
+            _skip_overflow_check(layer, options.dropout)
 
         heads = range(options.decoder_layers if options.refine_boxes else 1)
         class_heads = [nn.Linear(width, num_classes) for _ in heads]
@@ -71,3 +73,14 @@ class DeformableDetr(QueryDetector):
             boxes = self.bbox_embed[head](state) + torch.nn.functional.pad(start, (0, 4 - start.shape[2]))
             results.append((self.class_embed[head](state), boxes.sigmoid()))
         return results
+
+
+def _skip_overflow_check(layer: nn.Module, dropout: float) -> None:
+    """In training, each encoder layer waits for the device to look for infinities. `Stepper` looks once.
+
+    The layer's own flag governs only that check and one dropout, which moves into its attention.
+    """
+    layer.register_forward_pre_hook(lambda own, _: setattr(own, "training", False))
+    layer.get_submodule("self_attn").register_forward_hook(
+        lambda own, _, output: (nn.functional.dropout(output[0], dropout, own.training), *output[1:])
+    )
