@@ -3,12 +3,12 @@
 PYTHON ?= python3
 CHECKOUT := $(patsubst %/,%,$(dir $(lastword $(MAKEFILE_LIST))))
 
-ifeq ($(filter install test lint man,$(MAKECMDGOALS)),)
+ifeq ($(filter install test lint man gpu-check,$(MAKECMDGOALS)),)
 APTDET ?= $(or $(wildcard $(CHECKOUT)/.venv/bin/aptdet),aptdet)
 include $(CHECKOUT)/aptdet_cli/pipeline/Makefile
 else
 BIN := $(if $(wildcard .venv/bin/python),.venv/bin/)
-.PHONY: install test lint man
+.PHONY: install test lint man gpu-check
 
 install:
 	$(PYTHON) -m venv .venv
@@ -24,4 +24,7 @@ lint:
 
 man:
 	$(BIN)python man/generate.py
+
+gpu-check:
+	$(BIN)python -m benchmarks.gpu_check $(OPTIONS) $(if $(IMAGES),"$$IMAGES")
 endif

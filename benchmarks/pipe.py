@@ -3,7 +3,7 @@
     python benchmarks/pipe.py IMAGES [--count N]...
 
 IMAGES are repeated up to each count. Start-up is timed on one image, and left out of the time per image.
-With a GPU, this is the one command that checks it against the CPU and times it.
+On a GPU the bare pass is left to `make gpu-check`.
 """
 
 import itertools
@@ -23,26 +23,21 @@ from aptdet_cli.amp import frozen_precision
 from aptdet_cli.backbones import load_backbone
 from aptdet_cli.commands.featurize import DEFAULT_ENCODER
 from aptdet_cli.discovery.encoder import LONGEST_ASPECT
-from aptdet_cli.evaluation.metrics import score_boxes
-from aptdet_cli.files.images import load_resized, open_image
-from aptdet_cli.formats.box_files import read_boxes
+from aptdet_cli.files.images import load_resized
 from aptdet_cli.formats.sources import find_images
 from aptdet_cli.hardware import choose_device, usable_cores
 
 APTDET = f"{shlex.quote(sys.executable)} -m aptdet_cli"
-FORWARD_PASSES, CHECKED_IMAGES = 24, 32
-LEAST_AGREEMENT = 0.8
+FORWARD_PASSES = 24
 
 
-def run_pipe(
-    paths: list[Path], output: Path, size: int, device: str, boxes: int = 100
-) -> tuple[float, float]:
+def run_pipe(paths: list[Path], output: Path, size: int, device: str) -> tuple[float, float]:
     """The seconds that it takes, and the peak memory of its largest process in GB."""
     with tempfile.TemporaryDirectory() as folder:
         for number, path in enumerate(paths):
             Path(folder, f"{number:07}{path.suffix}").symlink_to(path)
         line = f"{APTDET} featurize -q {shlex.quote(folder)} --size {size} --device {device}"
-        line += f" | {APTDET} propose -q --max-boxes {boxes} --device {device} -o {shlex.quote(str(output))}"
+        line += f" | {APTDET} propose -q --device {device} -o {shlex.quote(str(output))}"
         start = time.perf_counter()
         _, status, usage = os.wait4(subprocess.Popen(["bash", "-o", "pipefail", "-c", line]).pid, 0)
         if status:
@@ -63,18 +58,6 @@ def forward_seconds(paths: list[Path], size: int, precision: AbstractContextMana
     return (time.perf_counter() - start) / len(batches)
 
 
-def check_against_cpu(paths: list[Path], folder: Path, size: int, device: str) -> None:
-    copies = [folder / f"{number}.png" for number in range(len(paths))]
-    for path, copy in zip(paths, copies, strict=True):
-        open_image(path).resize((640, 480)).save(copy)  # a shape that the GPU does not stretch
-    run_pipe(copies, folder / "cpu.h5", size, "cpu", boxes=10)
-    run_pipe(copies, folder / "gpu.h5", size, device)
-    found = score_boxes(read_boxes(folder / "gpu.h5"), read_boxes(folder / "cpu.h5"), class_agnostic=True)
-    click.echo(f"{torch.cuda.get_device_name()}: recalls {found['AR100']:.2f} of the CPU's ten best boxes")
-    if found["AR100"] < LEAST_AGREEMENT:
-        raise click.ClickException("the GPU and the CPU disagree")
-
-
 @click.command(help=__doc__)
 @click.argument("images", type=click.Path(exists=True, path_type=Path))
 @click.option("--count", "counts", type=click.IntRange(2), multiple=True, default=[100, 1000])
@@ -86,9 +69,7 @@ def main(images: Path, counts: tuple[int, ...], size: int, device: str | None) -
     torch.set_num_threads(usable_cores())
     bare = {}
     with tempfile.TemporaryDirectory() as folder:
-        if chosen.type == "cuda":
-            check_against_cpu(paths[:CHECKED_IMAGES], Path(folder), size, str(chosen))
-        else:
+        if chosen.type == "cpu":
             bare["float32"] = forward_seconds(paths[:FORWARD_PASSES], size, nullcontext())
             bare["featurize's precision"] = forward_seconds(
                 paths[:FORWARD_PASSES], size, frozen_precision(chosen)

@@ -1,0 +1,1 @@
+"""`make gpu-check`. Start at `__main__.py`."""
