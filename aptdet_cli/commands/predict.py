@@ -66,9 +66,7 @@ def predict(
         STREAMING_WRITERS.get(to or "") or streaming_writer(output),
     )
     if results and (settings["shard"] or writer or len(images) > 1 or not is_boxes_file(source)):
-        raise click.UsageError(
-            "--results is JSON of ids, so it needs a boxes file as IMAGES, and no --shard"
-        )
+        raise click.UsageError("--results is JSON of ids, so it needs a boxes file as IMAGES, and no --shard")
     if writer and settings["masks"]:
         raise click.UsageError("CSV and JSON lines hold no masks; write COCO JSON or HDF5")
     check_output(output, binary_data=False)

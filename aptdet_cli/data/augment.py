@@ -1,7 +1,7 @@
 """Zoom, flip, crop, mosaic, copy-paste and colour, applied alike to pixels, maps, boxes and masks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -33,11 +33,16 @@ class Objects:
     masks: Tensor | None = None  # [n, MASK_SIDE, MASK_SIDE] bool, each spanning its box
 
     def __getitem__(self, rows: Tensor | slice) -> "Objects":
-        return Objects(*(None if column is None else column[rows] for column in vars(self).values()))
+        return replace(self, **{name: column[rows] for name, column in self.columns().items()})
 
     def __add__(self, other: "Objects") -> "Objects":
-        pairs = ((getattr(self, column.name), getattr(other, column.name)) for column in fields(self))
-        return Objects(*(None if ours is None else torch.cat([ours, theirs]) for ours, theirs in pairs))
+        theirs = other.columns()
+        return replace(
+            self, **{name: torch.cat([ours, theirs[name]]) for name, ours in self.columns().items()}
+        )
+
+    def columns(self) -> dict[str, Tensor]:
+        return {name: column for name, column in vars(self).items() if column is not None}
 
 
 @dataclass

@@ -24,7 +24,8 @@ class FeatureCache:
         """[3, H, W] uint8 -> [C, h, w] float16, or None if the detector cannot take stored maps."""
         pixels = pixels.permute(1, 2, 0).contiguous()  # channels last, which resizes fastest
         path = (
-            self.folder and self.folder / f"{hashlib.sha256(pixels.numpy()).hexdigest()[:32]}-{len(pixels)}"
+            self.folder
+            and self.folder / f"{hashlib.sha256(pixels.numpy().data).hexdigest()[:32]}-{len(pixels)}"
         )
         if path and path.exists():
             return load_file(path)["maps"].permute(2, 0, 1)

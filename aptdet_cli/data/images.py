@@ -36,7 +36,7 @@ class LabelledImages:
 
     def load(self, index: int, rng: np.random.Generator) -> Sample:
         """That image, or if it is broken, a random other one."""
-        broken = {}
+        broken: dict[str, str] = {}
         for _ in range(MOST_BROKEN_IN_A_ROW):
             name, path = str(self.labels.images.names[index]), self.labels.images.path(index)
             try:

@@ -50,7 +50,9 @@ def _pack(item: object) -> tuple[bytes, Tensor]:
         def persistent_id(self, value: object) -> tuple | None:
             if not isinstance(value, Tensor):
                 return None
-            order = sorted(range(value.ndim), key=lambda axis: -value.stride(axis))  # channels stay last
+            order = sorted(
+                range(value.ndim), key=value.stride().__getitem__, reverse=True
+            )  # channels stay last
             ordered = value.permute(order)
             data = ordered.new_empty(value.numel()).copy_(ordered.reshape(-1)).view(torch.uint8)
             parts.extend([data, data.new_zeros(-len(data) % ALIGNMENT)])

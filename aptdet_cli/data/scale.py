@@ -69,7 +69,7 @@ def choose_scale(labels: Boxes, settings: InputSettings) -> Scale:
     """Magnify until three objects in four have `object_side`, and nineteen in twenty a third of it."""
     scale = Scale(settings)
     labels = labels.take_images(np.arange(0, len(labels.images), len(labels.images) // SAMPLED_IMAGES + 1))
-    learnt = labels.images.sizes.all(axis=1)[labels.image_of_rows()]
+    learnt = labels.images.sizes[labels.image_of_rows()].min(axis=1) > 0
     if labels.crowd is not None:
         learnt &= ~labels.crowd
     if labels.scores is not None and settings.max_boxes:

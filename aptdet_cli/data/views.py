@@ -56,15 +56,15 @@ class StoredViews:
         for view in progress(missing, len(missing), "backbone passes"):
             index = int(order[view])
             name = zlib.crc32(os.fsencode(images.labels.images.path(index).name))
-            rng = np.random.default_rng([seed, name, view - np.searchsorted(order, index)])
+            rng = np.random.default_rng([seed, name, view - int(np.searchsorted(order, index))])
             draws = (
                 images.load(source, rng)
                 for source in (index, int(rng.integers(len(images)) if settings.copy_paste else 0))
             )
             sample = augment(draws.__next__, replace(settings, mosaic=0), images.multiple, rng)
-            planes = {"pixels": sample.pixels, "maps": cache and cache.maps(sample.pixels)}
+            planes = {"pixels": sample.pixels, "maps": cache.maps(sample.pixels) if cache else None}
             parts = {name: plane.permute(1, 2, 0) for name, plane in planes.items() if plane is not None}
-            parts |= {name: column for name, column in vars(sample.objects).items() if column is not None}
+            parts |= sample.objects.columns()
             notes = {"notes": json.dumps({"names": sample.names, "broken": sample.broken})}
             tensors = {name: part.contiguous() for name, part in parts.items()}
             write_atomically(self.folder / str(view), save(tensors, notes))

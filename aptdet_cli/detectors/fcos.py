@@ -5,7 +5,6 @@ from one batch, so the steps around the head are here. Masks are optional: Mask 
 pyramid within each box, as in CenterMask.
 """
 
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F

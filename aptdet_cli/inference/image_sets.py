@@ -114,10 +114,8 @@ class Job:
             if self.predictor.selection.masks
             else None
         )
-        columns = (np.concatenate(column) for column in (xywh, labels, scores))
-        return Boxes(
-            images, self.predictor.classes, offsets_of(counts), *columns, masks=masks, origin=self.origin
-        )
+        boxes = Boxes(images, self.predictor.classes, offsets_of(counts), np.vstack(xywh), np.hstack(labels))
+        return replace(boxes, scores=np.hstack(scores), masks=masks, origin=self.origin)
 
 
 def plan_job(

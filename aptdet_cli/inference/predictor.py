@@ -96,7 +96,9 @@ class Predictor:
                     0, 3, 1, 2
                 )
                 batch = Batch(pixels, [(height, width)] * len(indices), wants_masks=self.selection.masks)
-                known = [maps[i] if maps else self.cache and self.cache.maps(images[i]) for i in indices]
+                known = [
+                    maps[i] if maps else self.cache.maps(images[i]) if self.cache else None for i in indices
+                ]
                 if stored := [planes for planes in known if planes is not None]:
                     batch.maps = torch.stack([planes.permute(1, 2, 0) for planes in stored]).permute(
                         0, 3, 1, 2

@@ -1,7 +1,8 @@
 # The method, step by step. make runs these steps here, and slurm/submit.sh queues them. Start at `make help`.
 # $(call step,RESULT,JOB,INPUTS) stands for OUT/RESULT, and is made again when an input or a setting changes.
 
-FINETUNE_FROM ?= stage1
+# Stage 2 does not pay with these recipes, whose fine-tuning self-trains.
+FINETUNE_FROM ?= $(if $(filter quick accurate,$(value RECIPE)),stage1,stage2)
 here := $(dir $(lastword $(MAKEFILE_LIST)))
 include $(here)make/settings.mk $(here)make/steps.mk $(here)make/commands.mk
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors.torch import load_file, save
 
 from aptdet_cli.boxes import Boxes
 from aptdet_cli.data.dataset import TrainDataset
@@ -13,16 +14,25 @@ from aptdet_cli.data.feature_cache import FeatureCache
 from aptdet_cli.data.images import LabelledImages
 from aptdet_cli.data.scale import scale_of
 from aptdet_cli.data.views import StoredViews, echo_settings
+from aptdet_cli.detectors.factory import weights_of
 from aptdet_cli.detectors.interface import Detector
+from aptdet_cli.formats.runs import write_atomically
 from aptdet_cli.inference.predictor import Predictor
 from aptdet_cli.recipes import recipe_of
 from aptdet_cli.recipes.schema import Augment
 from aptdet_cli.training.distributed import Ranks
 from aptdet_cli.training.planning import Plan
-from aptdet_cli.training.self_training import UNLABELLED_SHARE, with_pseudo_labels, write_pseudo_labels
+from aptdet_cli.training.self_training import (
+    UNLABELLED_SHARE,
+    blend_weights,
+    with_pseudo_labels,
+    write_pseudo_labels,
+)
 
 DRAWN_SHARE = 1 / 3  # of the samples, for images with drawn boxes among images with named ones
 CALIBRATION_IMAGES = 32
+SUPERVISED = "supervised"  # the weights before self-training
+VIEWS_OF_LABELLED = 2  # at least, for each image with real labels
 LEAST_USES = 2  # of a view, on average; a short run needs no more views than that
 
 log = logging.getLogger(__name__)
@@ -42,24 +52,24 @@ class Feed:
         self.scale = scale_of(self.plan.run)
         self.detector.eval()
         self.cache = FeatureCache(self.detector, self.shared_cache) if self._can_store_maps() else None
-        parts = self._parts(self.plan.labels)
-        settings, multiple = recipe.augment, self.detector.pad_multiple
         count = len(self.plan.labels.images)
-        if self.plan.unlabelled or (self.cache and count <= recipe.input.stored_images):
-            source, *others = (self._views(part, f"views{number}") for number, part in enumerate(parts))
-            self.dataset = TrainDataset(source, settings, multiple, self.seed)
-            if recipe.input.views:
-                self.dataset = replace(self.dataset, settings=echo_settings(settings), mosaic_zoom=1.0)
-        else:
-            if self.cache and recipe.input.stored_images and self.ranks.device.type == "cpu":
-                log.warning(
-                    "%d images are over input.stored_images, so the backbone runs at every step, and steps "
-                    "take about five times as long; raise it, at 2 MB of disk an image",
-                    count,
-                )
-            source, *others = map(self._images, parts)
-            self.dataset = TrainDataset(source, settings, multiple, self.seed)
-        self.dataset = replace(self.dataset, others=tuple((other, DRAWN_SHARE) for other in others))
+        stored = bool(self.plan.unlabelled or (self.cache and count <= recipe.input.stored_images))
+        if not stored and self.cache and recipe.input.stored_images and self.ranks.device.type == "cpu":
+            log.warning(
+                "%d images are over input.stored_images, so the backbone runs at every step, and steps "
+                "take about five times as long; raise it, at 2 MB of disk an image",
+                count,
+            )
+        source, *drawn = (
+            self._views(part, f"views{number}") if stored else self._images(part)
+            for number, part in enumerate(self._parts(self.plan.labels))
+        )
+        others = tuple((other, DRAWN_SHARE) for other in drawn)
+        self.dataset = TrainDataset(
+            source, recipe.augment, self.detector.pad_multiple, self.seed, others=others
+        )
+        if stored and recipe.input.views:
+            self.dataset = replace(self.dataset, settings=echo_settings(recipe.augment), mosaic_zoom=1.0)
 
     def phase(self, number: int) -> TrainDataset:
         """From phase 1 on, with the labels that the detector gave the unlabelled views as the phase began."""
@@ -72,11 +82,17 @@ class Feed:
         )
         views, path = self._views(no_boxes, "unlabelled"), self.scratch / f"round{number}"
         if self.ranks.first and not path.exists():
+            if number == 1:
+                write_atomically(self.scratch / SUPERVISED, save(weights_of(self.detector)))
             predictor = Predictor(self.detector, self.plan.run.classes, self.scale)
             write_pseudo_labels(predictor, self.dataset.source, views, path)
         self.ranks.barrier()
         views = with_pseudo_labels(views, path, self.dataset.source.load(0).objects.masks is not None)
         return replace(self.dataset, others=((views, UNLABELLED_SHARE),))
+
+    def finish(self) -> None:
+        if self.plan.unlabelled:
+            blend_weights(self.detector, load_file(self.scratch / SUPERVISED))
 
     def calibrate(self) -> None:
         """Every rank shows the detector the same few images."""
@@ -109,14 +125,12 @@ class Feed:
 
     def _views(self, labels: Boxes, name: str) -> StoredViews:
         recipe, ranks, images = self.recipe, self.ranks, len(labels.images)
-        samples = self.plan.run.origin["steps"] * recipe.schedule.batch
-        wanted = max(
-            recipe.input.views, images if name == "unlabelled" else 2 * images * (labels.scores is None)
-        )
-        views = StoredViews(
-            self.scratch / name,
-            max(images, min(wanted, samples // LEAST_USES)) if recipe.input.views else images,
-        )
+        count = images
+        if recipe.input.views:
+            each = VIEWS_OF_LABELLED if len(labels) and labels.scores is None else 1
+            samples = self.plan.run.origin["steps"] * recipe.schedule.batch
+            count = max(images, min(max(recipe.input.views, each * images), samples // LEAST_USES))
+        views = StoredViews(self.scratch / name, count)
         settings = recipe.augment if recipe.input.views else Augment(flip=0)
         views.fill(
             self._images(labels), settings, self.cache, self.seed, slice(ranks.rank, None, ranks.world_size)

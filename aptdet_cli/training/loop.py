@@ -79,6 +79,8 @@ def run_loop(
                 bad_steps.clear()
                 journal.add_losses(losses, rate)
 
+            if position.step == steps:
+                feed.finish()
             if validate and ranks.first and (steps - position.step) % math.ceil(steps / VALIDATIONS) == 0:
                 _note_scores(validate(), stepper, position, journal, request.keep_best)
             stopping = ranks.total(len(stops))

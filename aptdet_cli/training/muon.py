@@ -24,7 +24,7 @@ class Muon(torch.optim.AdamW):
     """Groups with a true "muon" take orthogonalised momentum, and the rest AdamW's step."""
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         groups = self.param_groups
         self.param_groups = [group for group in groups if not group["muon"]]
         super().step()

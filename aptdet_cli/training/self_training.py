@@ -14,7 +14,7 @@ from torchvision.ops import nms
 
 from aptdet_cli.data.augment import Objects
 from aptdet_cli.data.views import StoredViews
-from aptdet_cli.detectors.interface import MASK_SIDE, Detections
+from aptdet_cli.detectors.interface import MASK_SIDE, Detections, Detector
 from aptdet_cli.formats.runs import write_atomically
 from aptdet_cli.inference.predictor import Predictor
 from aptdet_cli.progress import progress
@@ -25,6 +25,7 @@ THRESHOLD_RANGE = (0.7, 1.2)  # of a class's own threshold, around that of all c
 LEAST_SCORE = 0.25  # unlabelled images may hold far fewer objects than the labelled ones
 IGNORED_FROM = 0.55  # of the threshold
 BOXES_PER_VIEW = 50  # crowded views get more
+SELF_TRAINED_SHARE = 0.6  # of the final weights
 SAME_OBJECT = 0.5  # IoU, across classes
 
 
@@ -48,6 +49,13 @@ def write_pseudo_labels(predictor: Predictor, labelled: StoredViews, views: Stor
     columns = {"view": view, "boxes": every.boxes, "labels": every.labels, "crowd": every.scores < thresholds}
     kept = every.scores > IGNORED_FROM * thresholds
     write_atomically(path, save({name: column[kept] for name, column in columns.items()}))
+
+
+def blend_weights(detector: Detector, supervised: dict[str, Tensor]) -> None:
+    """Go part of the way back to the weights before self-training, as WiSE-FT does. They lack its biases."""
+    for name, weight in detector.state_dict().items():
+        if weight.is_floating_point():
+            weight.copy_(supervised[name].to(weight).lerp(weight, SELF_TRAINED_SHARE))
 
 
 def class_thresholds(found: Detections, expected: Tensor) -> Tensor:
