@@ -19,10 +19,10 @@ SHARP = 0.5  # an enlarged image's finest octave is weaker than this, against th
 
 
 def is_fine_grained(view: ImageFeatures) -> bool:
-    return _coherence(view.maps[-1]) < FINE_GRAINED
+    return coherence(view.maps[-1]) < FINE_GRAINED
 
 
-def _coherence(maps: np.ndarray) -> float:
+def coherence(maps: np.ndarray) -> float:
     """The correlation of neighbouring cells in an [h, w, C] map. It is low where things are cell-sized."""
     cells = maps.astype(np.float32)
     cells /= np.linalg.norm(cells, axis=2, keepdims=True).clip(min=1e-12)

@@ -59,7 +59,8 @@ class Predictor:
 
     def tiler(self) -> Tiler:
         detect = partial(self.detect_pixels, limit=USUAL_BOXES)
-        return Tiler(detect, self.scale, self.detector.pad_multiple, self.batch_size, self.across_classes)
+        cache = self.cache or FeatureCache(self.detector, None)
+        return Tiler(detect, cache, self.scale, self.batch_size, self.across_classes)
 
     def __call__(self, pictures: list[Picture], whole: list[Tensor | None]) -> list[Found]:
         """`whole` holds each picture's `whole_pixels`, which loader workers can prepare."""
