@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from typing import NoReturn
 
 import click
@@ -42,6 +43,7 @@ def _guarded(command: click.Command) -> click.Command:
     def run(**params: object) -> object:
         from aptdet_cli.commands.overwriting import refuse_overwriting
 
+        _set_up_pillow()
         refuse_overwriting(click.get_current_context())
         return command.callback and command.callback(**params)
 
@@ -77,6 +79,14 @@ def aptdet() -> None:
       aptdet featurize photos | aptdet propose | aptdet cluster -o stage0.h5
       aptdet train stage0.h5 -o stage1
     """
+
+
+def _set_up_pillow() -> None:
+    """For the program alone: a service that imports the package keeps its own settings."""
+    from PIL import Image
+
+    Image.MAX_IMAGE_PIXELS = None  # it is below a phone's photo; files.images has its own limit
+    warnings.filterwarnings("ignore", category=UserWarning, module="PIL")  # odd metadata, which we do not use
 
 
 def fail(message: str, status: int) -> NoReturn:

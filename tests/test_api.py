@@ -145,3 +145,21 @@ def test_a_patch_encodes_as_its_whole_mask_does(seed):
     whole = np.zeros((10, 11), bool)
     whole[top : top + len(patch), left : left + 7] = patch
     assert encode_patch(patch, left, top, (11, 10)) == encode_mask(whole)
+
+
+def test_predictions_do_not_replace_labels_that_lie_beside_the_photos():
+    Path("images/mine.json").write_bytes(labels := Path("labels.json").read_bytes())
+    assert "label files" in aptdet("predict", "run", "images", "-o", "images/mine.json", status=1).stderr
+    assert Path("images/mine.json").read_bytes() == labels
+    for name in ("found.json", "found.csv", "found.jsonl") * 2:
+        aptdet("predict", "run", "images", "-o", f"images/{name}")
+    for path in [*Path("images").glob("found.*"), Path("images/mine.json")]:
+        path.unlink()
+
+
+def test_a_box_for_use_has_one_class():
+    detector = aptdet_cli.load_detector("run")
+    torch.nn.init.zeros_(detector.model.classify.weight)  # so that every class is about as likely
+    every, for_use = (detector("images/0-0.png", min_score=score) for score in (0.19, 0.2))
+    assert len(np.unique(every.xyxy, axis=0)) < len(every)
+    assert 0 < len(np.unique(for_use.xyxy, axis=0)) == len(for_use)

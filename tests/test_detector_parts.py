@@ -63,7 +63,7 @@ def test_fcos_losses_are_torchvisions_but_for_their_divisor():
     target = make_target((256, 256), random_boxes(6, 1, 0).tolist(), [0, 1, 2, 3, 4, 0])
     batch = Batch(torch.rand(1, 3, 256, 256), [(256, 256)], [target])
     maps = list(detector.pyramid(detector.backbone, batch.pixels).values())
-    cells = detector._predict(batch.pixels)[0]
+    cells = detector._predict(detector.pyramid(detector.backbone, batch.pixels))[0]
     body = nn.Identity()
     body.out_channels = detector.options.width
     theirs = FCOS(body, 5, head=detector.head).compute_loss(

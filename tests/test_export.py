@@ -79,7 +79,7 @@ def outputs(folder):
     for name, (*model, target) in CASES.items():
         run = train(folder, Path(name).stem, *model)
         done = aptdet("export", run, "--to", target, "-o", folder / name)
-        assert done.stderr == ""
+        assert done.stderr.count("\n") == (2 if target == "onnx" else 0)  # it says why it is slow
         run.with_suffix(".py").write_text(done.stdout)
     aptdet("export", folder / "detr-cnn", "--to", "timm", "-o", folder / "backbone.safetensors")
     subprocess.run([sys.executable, Path(__file__).with_name("without_aptdet.py"), folder], check=True)

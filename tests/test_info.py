@@ -32,7 +32,7 @@ def test_files_and_streams_say_what_they_hold(tmp_path):
 def test_boxes_show_their_history(tmp_path, name):
     aptdet("cluster", save_proposals(tmp_path / "in.h5"), "-o", tmp_path / name)
     assert lines_of(tmp_path / name, "--check")[-4:] == [
-        "made by aptdet cluster classes=4 seed=0",
+        "made by aptdet cluster classes=4 rescored=False seed=0",
         "after aptdet propose max_boxes=100",
         "after aptdet featurize encoder=tiny",
         "check passed",

@@ -29,7 +29,7 @@ TRAINED = Scale(SETTINGS, 1.0, zooms=(1.0, 1.0), object_sides=(20, 900))
 class Blobs(torch.nn.Linear):
     """Finds white rectangles exactly, if they are large enough to be seen."""
 
-    pad_multiple = 14
+    pad_multiple, repeats_boxes = 14, False
 
     def storable_maps(self, pixels):
         return None

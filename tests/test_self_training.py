@@ -68,3 +68,10 @@ def test_workers_send_a_large_batch_through_few_descriptors(monkeypatch):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     torch.testing.assert_close(loaded, items, check_stride=True)
+
+
+def test_unlabelled_images_do_not_excuse_broken_labelled_ones(project):
+    for name in ("0-0.png", "0-1.png"):
+        path = Path("images", name)
+        path.write_bytes(path.read_bytes()[:60])
+    assert "unreadable" in aptdet(*TRAIN, "--unlabelled", "more/images", "-o", "run", status=1).stderr

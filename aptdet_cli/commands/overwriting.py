@@ -14,6 +14,7 @@ from aptdet_cli.files.output import is_stdout
 OUTPUTS = ("output", "plot")
 SHARED_FOLDERS = ("images_dir", "val_images", "cache")  # results may go beside the images
 LABEL_FOLDER_READERS = ("convert", "subset", "evaluate")
+OUR_MARKS = (b'"aptdet"', b",image_folder", b'{"file_name":"')  # of our COCO JSON, CSV and JSON lines
 LABEL_SUFFIXES = (".txt", ".names", ".yaml", ".yml", ".xml")
 
 
@@ -69,12 +70,15 @@ def _inputs(ctx: click.Context) -> Iterator[Path]:
 def _is_label_file(target: Path, inputs: list[Path], command: str | None) -> bool:
     from aptdet_cli.formats.box_files import holds_boxes
 
-    folders = {path.resolve() for path in inputs if path.is_dir()}
-    folders |= {path.resolve().parent for path in inputs if path.suffix in (".yaml", ".yml")}
-    if command not in LABEL_FOLDER_READERS or folders.isdisjoint(target.parents) or not target.stat().st_size:
+    listed = {path.resolve().parent for path in inputs if path.suffix in (".yaml", ".yml")}
+    folders = listed | {path.resolve() for path in inputs if path.is_dir()}
+    if folders.isdisjoint(target.parents) or not target.stat().st_size:
         return False
     with open_input(target) as opened:
-        is_earlier_result = command == "convert" and b'"aptdet"' in opened.head
-        if opened.is_table or is_earlier_result:
+        is_earlier_result = command not in ("subset", "evaluate") and any(
+            mark in opened.head for mark in OUR_MARKS
+        )
+        may_be_image_list = target.suffix == ".txt" and command not in LABEL_FOLDER_READERS and not listed
+        if opened.is_table or is_earlier_result or may_be_image_list:
             return False
         return target.suffix.lower() in LABEL_SUFFIXES or holds_boxes(opened)

@@ -39,6 +39,7 @@ def predict(
     IMAGES are images, videos, folders, a boxes file (whose image ids are kept) or a list of paths.
     Detections have scores, and the category ids and names that the run was trained on. AP needs the
     low-scoring ones too, so all are kept; to use the boxes, set --min-score, to 0.3 for a start.
+    From 0.2 up, the default detector gives each box once, under its best class.
 
     Images are seen at the scale of training, in tiles if they are large. One that is far larger or
     smaller than the labelled ones is tried at two scales, and the better is kept.

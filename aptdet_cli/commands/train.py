@@ -20,7 +20,7 @@ from aptdet_cli.commands import options
     "--model-of", metavar="RECIPE", help="Take the architecture from this recipe, as a baseline does."
 )
 @click.option("--epochs", type=click.FloatRange(0, min_open=True), metavar="N", help="Train for N epochs.")
-@click.option("--steps", type=click.IntRange(1), metavar="N", help="Train for N steps.")
+@click.option("--steps", type=click.IntRange(1), metavar="N", help="Train for N steps on BOXES.")
 @click.option("--class-agnostic", is_flag=True, help="Treat all boxes as one class.")
 @click.option(
     "--unlabelled", type=options.PATH, metavar="IMAGES", help="After BOXES, self-train on these images too."

@@ -52,7 +52,7 @@ class LabelledImages:
             self._last = index, Picture.open(self.labels.images.path(index), self.scale.settings.tone)
         picture = self._last[1]
         zoom = self.scale.zoom(picture.size)
-        rows, objects = self._objects(index, picture.size, zoom)
+        rows, objects = self._objects(index, picture.size)
         size = picture.zoomed_size(zoom, self.multiple)
         window = (0, 0, *size)
         if self.scale.needs_tiles(picture.size, zoom):
@@ -68,16 +68,15 @@ class LabelledImages:
         objects = replace(objects[shown], boxes=boxes[shown], masks=masks)
         return Sample(picture.pixels(size, window), None, clip_objects(objects, *extent))
 
-    def _objects(self, index: int, size: tuple[int, int], zoom: float) -> tuple[np.ndarray, Objects]:
+    def _objects(self, index: int, size: tuple[int, int]) -> tuple[np.ndarray, Objects]:
         """The rows that are learnt, and their objects, with boxes as shares of the image's sides."""
         labels, settings = self.labels, self.scale.settings
         rows = np.arange(labels.offsets[index], labels.offsets[index + 1])
         weights = np.ones(len(rows))
         if labels.scores is not None:
-            views = (
-                size[0] * size[1] * zoom**2 / settings.tile**2 if self.scale.needs_tiles(size, zoom) else 1
+            rows = best_rows(
+                labels, index, round(settings.max_boxes * self.scale.tile_count(size)) or len(rows)
             )
-            rows = best_rows(labels, index, round(settings.max_boxes * views) or len(rows))
             scores = labels.scores[rows].clip(min=1e-9)
             weights = (scores / scores.max(initial=1e-9)) ** settings.score_power
         corner, extent = np.hsplit(labels.xywh[rows], 2)

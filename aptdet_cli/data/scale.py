@@ -42,6 +42,11 @@ class Scale:
             and size[0] * size[1] * zoom**2 > MOST_TILES_WHOLE * self.settings.tile**2
         )
 
+    def tile_count(self, size: tuple[int, int]) -> float:
+        """How many tiles' worth of pixels the detector sees of an image: 1 if it is seen whole."""
+        zoom = self.zoom(size) if all(size) else 0
+        return size[0] * size[1] * (zoom / self.settings.tile) ** 2 if self.needs_tiles(size, zoom) else 1
+
     def trial_zoom(self, size: tuple[int, int]) -> float | None:
         """Another zoom that may suit an image of this size.
 

@@ -17,6 +17,7 @@ from safetensors.torch import save
 from aptdet_cli.data.augment import Objects, Sample, augment
 from aptdet_cli.data.feature_cache import FeatureCache
 from aptdet_cli.data.images import LabelledImages
+from aptdet_cli.files.images import Skips
 from aptdet_cli.formats.runs import write_atomically
 from aptdet_cli.progress import progress
 from aptdet_cli.recipes.schema import Augment
@@ -41,7 +42,17 @@ class StoredViews:
             parts.pop(name).permute(2, 0, 1) if name in parts else None for name in ("pixels", "maps")
         )
         assert pixels is not None
-        return Sample(pixels, maps, self.objects[index] if self.objects else Objects(**parts), **notes)
+        if self.objects:
+            return Sample(pixels, maps, self.objects[index], notes["names"])
+        return Sample(pixels, maps, Objects(**parts), **notes)
+
+    def report_broken(self, images: int) -> None:
+        """Name the images that were passed over, and fail if they are too many."""
+        skips = Skips(images)
+        for name, reason in dict(
+            pair for view in range(self.count) for pair in self.load(view).broken.items()
+        ).items():
+            skips.add(name, reason)
 
     def fill(
         self, images: LabelledImages, settings: Augment, cache: FeatureCache | None, seed: int, share: slice

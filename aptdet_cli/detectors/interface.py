@@ -61,6 +61,7 @@ class Detector(nn.Module, ABC):
     """Built as `Detector(backbone, num_classes, options)`, with all but the backbone untrained."""
 
     pad_multiple: int = 32  # a batch's H and W are multiples of this
+    repeats_boxes: bool = False  # a box may score well under several classes, which helps AP
     learns_masks: bool = False
     masks_are_optional: bool = False  # they cost time only if wanted, and outlive training without masks
 

@@ -25,6 +25,7 @@ from aptdet_cli.inference.predictor import USUAL_BOXES
 OPSET = 20
 SCORE_TOLERANCE = 0.01
 COMPARED_BOXES = 5
+MOST_TILES = 4  # in one piece; attention grows with the square of the area
 
 # `Scale.zoom` and `Picture.pixels`. Sizes that depend on values are easier said here than traced.
 RESIZING = """
@@ -88,6 +89,9 @@ def export(run: Run, output: Path, max_boxes: int | None = None, scale: float | 
     if not all(find_spec(package) for package in ("onnx", "onnxruntime", "onnxscript")):
         raise UserError(f"{output}: ONNX needs an extra; pip install 'aptdet[onnx]'")
     detector, sizing = load_model(run).requires_grad_(False), scale_of(run, scale)
+    if not sizing.settings.scale and sizing.tile_count((4, 3)) > MOST_TILES:
+        zoom = f"{sizing.zooms[0]:.2g}" if sizing.zooms else "FACTOR"
+        raise UserError(f"{run.folder}: it works in tiles, which you must cut for ONNX; give --scale {zoom}")
     module = _Detections(detector, max_boxes or USUAL_BOXES, run.classes.clustering is not None).eval()
     multiple = detector.pad_multiple
     unfit = UserError(
@@ -140,7 +144,7 @@ def _agrees(content: bytes, module: nn.Module, scale: Scale, multiple: int) -> b
     """Whether onnxruntime gives our best scores, on noise of another shape than the one that was traced."""
     import onnxruntime
 
-    side = max(2, round(min(scale.settings.short_side, 224) / (scale.settings.scale or 1)))
+    side = max(2, round(224 / (scale.settings.scale or 1)))
     noise = Image.fromarray(np.random.default_rng(0).integers(64, 192, (12, 8, 3), np.uint8))
     picture = noise.resize((side, 3 * side // 2))
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])

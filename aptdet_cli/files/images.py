@@ -4,7 +4,6 @@ import contextlib
 import functools
 import logging
 import struct
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +22,7 @@ MAX_PIXELS = 250_000_000  # phones reach 200 million
 HEIC_SUFFIXES = {".heic", ".heif", ".hif"}
 IMAGE_SUFFIXES = HEIC_SUFFIXES | {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp"}
 DECODING_ERRORS = (
-    *(OSError, EOFError, SyntaxError, struct.error),
+    *(OSError, EOFError, SyntaxError, struct.error, Image.DecompressionBombError),
     *(ValueError, TypeError, RuntimeError, LookupError, ArithmeticError),
 )
 
@@ -39,8 +38,6 @@ TURNS = {
 }
 
 log = logging.getLogger(__name__)
-Image.MAX_IMAGE_PIXELS = None  # Pillow's limit is below a phone's photo; MAX_PIXELS takes its place
-warnings.filterwarnings("ignore", category=UserWarning, module="PIL")  # odd metadata, which we do not use
 
 
 class BrokenImage(UserError):

@@ -23,6 +23,8 @@ GPU_BATCH = 32
 USUAL_BOXES = 100  # COCO's limit
 MOST_BOXES = 1600  # in one tile or whole image
 WORTH_KEEPING = 0.1  # past USUAL_BOXES, a box needs this score
+ONE_CLASS_FROM = 0.2  # with such a floor, boxes are wanted for use, and each must be one object
+SAME_BOX = 0.95  # IoU
 CROWDED = 0.25  # where half the boxes asked for have this score, there may be more
 
 
@@ -58,8 +60,8 @@ class Predictor:
         return self.selection.overlap is not None or self.classes.clustering is not None
 
     def tiler(self) -> Tiler:
-        detect = partial(self.detect_pixels, limit=USUAL_BOXES)
-        cache = self.cache or FeatureCache(self.detector, None)
+        detect = partial(replace(self, cache=None).detect_pixels, limit=USUAL_BOXES)
+        cache = FeatureCache(self.detector, None)  # tiles are too many to store
         return Tiler(detect, cache, self.scale, self.batch_size, self.across_classes)
 
     def __call__(self, pictures: list[Picture], whole: list[Tensor | None]) -> list[Found]:
@@ -128,6 +130,8 @@ class Predictor:
     def _select(self, found: Detections, picture: Picture) -> Found:
         selection = self.selection
         found = found[found.scores >= selection.min_score]
+        if self.detector.repeats_boxes and selection.min_score >= ONE_CLASS_FROM:
+            found = found[nms(found.boxes, found.scores, SAME_BOX)]
         worthy = int((found.scores >= (selection.min_score or WORTH_KEEPING)).sum())
         found = found[: selection.max_boxes or max(USUAL_BOXES, worthy)]
         if selection.overlap is not None:

@@ -32,7 +32,7 @@ from aptdet_cli.training.self_training import (
 DRAWN_SHARE = 1 / 3  # of the samples, for images with drawn boxes among images with named ones
 CALIBRATION_IMAGES = 32
 SUPERVISED = "supervised"  # the weights before self-training
-VIEWS_OF_LABELLED = 2  # at least, for each image with real labels
+VIEWS_OF_LABELLED = 2  # at least, for each image or tile with real labels
 LEAST_USES = 2  # of a view, on average; a short run needs no more views than that
 
 log = logging.getLogger(__name__)
@@ -82,8 +82,10 @@ class Feed:
         )
         views, path = self._views(no_boxes, "unlabelled"), self.scratch / f"round{number}"
         if self.ranks.first and not path.exists():
-            if number == 1:
+            if not (self.scratch / SUPERVISED).exists():
                 write_atomically(self.scratch / SUPERVISED, save(weights_of(self.detector)))
+            if number == 1:
+                views.report_broken(len(images))
             predictor = Predictor(self.detector, self.plan.run.classes, self.scale)
             write_pseudo_labels(predictor, self.dataset.source, views, path)
         self.ranks.barrier()
@@ -91,7 +93,7 @@ class Feed:
         return replace(self.dataset, others=((views, UNLABELLED_SHARE),))
 
     def finish(self) -> None:
-        if self.plan.unlabelled:
+        if self.plan.unlabelled and (self.scratch / SUPERVISED).exists():  # unless the cache was deleted
             blend_weights(self.detector, load_file(self.scratch / SUPERVISED))
 
     def calibrate(self) -> None:
@@ -127,9 +129,11 @@ class Feed:
         recipe, ranks, images = self.recipe, self.ranks, len(labels.images)
         count = images
         if recipe.input.views:
-            each = VIEWS_OF_LABELLED if len(labels) and labels.scores is None else 1
+            wanted = sum(map(self.scale.tile_count, labels.images.sizes.tolist())) if len(labels) else images
+            wanted *= VIEWS_OF_LABELLED if len(labels) and labels.scores is None else 1
+            wanted = max(recipe.input.views, min(round(wanted), recipe.input.stored_images))
             samples = self.plan.run.origin["steps"] * recipe.schedule.batch
-            count = max(images, min(max(recipe.input.views, each * images), samples // LEAST_USES))
+            count = max(images, min(wanted, samples // LEAST_USES))
         views = StoredViews(self.scratch / name, count)
         settings = recipe.augment if recipe.input.views else Augment(flip=0)
         views.fill(

@@ -46,10 +46,7 @@ def run_loop(
     if position.step:
         log.info("resuming at step %d of %d", position.step, steps)
     remaining = range(position.step, steps)
-    skips, seen_broken = (
-        Skips(images + len(feed.plan.unlabelled or ())),
-        set[str](),
-    )
+    skips, seen_broken = Skips(images), set[str]()
     bad_steps: list[Load] = []
     saved_at = time.monotonic()
 

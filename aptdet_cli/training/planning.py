@@ -153,6 +153,7 @@ def _choose_recipe(request: Request, init: Run | None, labels: Boxes) -> Recipe:
 def _at_scale_of(like: Recipe, recipe: Recipe) -> Recipe:
     """A default recipe goes on at the image size that the starting weights know."""
     sizes = replace(recipe.input, short_side=like.input.short_side, long_side=like.input.long_side)
+    sizes = replace(sizes, scale=like.input.scale)
     crop = recipe.augment.crop * sizes.short_side // recipe.input.short_side
     return replace(recipe, input=sizes, augment=replace(recipe.augment, crop=crop))
 
@@ -169,7 +170,11 @@ def _check_model_is_kept(recipe: Recipe, stated_model: dict, init: Run) -> None:
 
 def _unlabelled(request: Request, recipe: Recipe, labels: Boxes, validation: Boxes | None) -> ImageSet | None:
     """A sample of --unlabelled, less the photos with labels, if self-training is worth doing on it."""
-    if not (request.unlabelled and recipe.schedule.rounds):
+    if not request.unlabelled:
+        return None
+    if not recipe.schedule.rounds or len(labels.images) > (recipe.input.stored_images or MOST_UNLABELLED):
+        why = "these labels are many" if recipe.schedule.rounds else "the recipe's schedule.rounds is 0"
+        log.info("%s is not self-trained on, as %s", request.unlabelled, why)
         return None
     images = find_images(request.unlabelled, distinct=True)
     total = len(images)

@@ -84,6 +84,7 @@ class Lite(Detector):
             EdgeHead(options.edge_width, details, options.predict_iou) if options.edge_width else None
         )
         self.masks = MaskHead(options.mask_width) if options.mask_width else None
+        self.repeats_boxes = options.predict_iou
         self.learns_masks = self.masks is not None
 
     def class_layers(self) -> list[str]:
@@ -192,7 +193,7 @@ class Lite(Detector):
             scores = (scores * torch.exp(-overlaps / SOFT_NMS_SIGMA)) ** SCORE_POWER
         elif across_classes:
             scores = scores * (1 - overlaps)
-        best = scores.argsort(descending=True, stable=True)[:limit]
+        best = scores.argsort(descending=True)[:limit]
         return rows[best], labels[best], scores[best]
 
     def _balance(self, maps: Tensor) -> Tensor:

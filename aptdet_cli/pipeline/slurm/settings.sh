@@ -9,7 +9,7 @@ VAL=                   # real boxes to score on; nothing is trained on their pho
 OUT=out-slurm          # where results and logs go
 
 # The work. Any other setting of `make help` can go here too, as in SEEDS="0 1 2".
-TARGETS=               # make's, such as gallery or compare; default: finetune with LABELS or NAMES, or else pretrain
+TARGETS=               # make's, such as gallery or compare; default: pretrain, and finetune with LABELS or NAMES
 RECIPE=quick           # quick for 500 images, quick-large for 50,000, one of the paper's for a million
 FINETUNE_RECIPE=       # default: the quick one of the same detector, on one GPU
 SEED=0

@@ -69,7 +69,7 @@ for name in $(sed -n 's/^\([A-Z_]*\) ?=.*/\1/p' Makefile make/*.mk); do
 done
 rm -rf "$state/plan"
 mkdir "$state/plan"
-[[ ${TARGETS-} ]] || TARGETS=($([[ $LABELS${NAMES-} ]] && echo finetune || echo pretrain))
+[[ ${TARGETS-} ]] || TARGETS=(pretrain $([[ -z $LABELS${NAMES-} ]] || echo finetune))
 APTDET_PLAN=$state/plan MAKEFLAGS= make --silent "$OUT/images.txt" ${TARGETS[*]} "${make_settings[@]}"
 shopt -s nullglob
 plan=("$state"/plan/*)
