@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, layer_norm
-from torchvision.ops import batched_nms
+from torchvision.ops import nms
 
 from aptdet_cli.amp import frozen_precision
 from aptdet_cli.backbones import Backbone
@@ -186,7 +186,8 @@ class Lite(Detector):
             rows, labels = pairs // self.num_classes, pairs % self.num_classes
             groups = labels
         threshold = NMS_IOU_ACROSS if across_classes else SOFT_NMS_IOU if self.iou else NMS_IOU
-        kept = batched_nms(boxes[rows], scores, groups, threshold)
+        # Groups are moved apart, as `batched_nms` does for few boxes. For many it loops, which ONNX cannot.
+        kept = nms(boxes[rows] + groups[:, None] * (boxes.max() - boxes.min() + 1), scores, threshold)
         rows, labels, scores = rows[kept], labels[kept], scores[kept]
         overlaps = highest_overlap(boxes[rows], groups[kept]).square()  # Matrix NMS, without its compensation
         if self.iou:
