@@ -84,11 +84,11 @@ def collate(numbered: dict[int, Sample]) -> Batch:
         targets.append(Target(solid.boxes, solid.labels, solid.weights, crowds, solid.masks, number))
     sizes = [(sample.pixels.shape[1], sample.pixels.shape[2]) for sample in samples]
     maps = [sample.maps for sample in samples if sample.maps is not None]
-    pixels = _stack_padded([sample.pixels for sample in samples])
-    return Batch(pixels, sizes, targets, maps=_stack_padded(maps) if maps else None)
+    pixels = stack_padded([sample.pixels for sample in samples])
+    return Batch(pixels, sizes, targets, maps=stack_padded(maps) if maps else None)
 
 
-def _stack_padded(planes: list[Tensor]) -> Tensor:
+def stack_padded(planes: list[Tensor]) -> Tensor:
     height, width = (max(plane.shape[axis] for plane in planes) for axis in (1, 2))
     stacked = planes[0].new_zeros(len(planes), height, width, len(planes[0])).permute(0, 3, 1, 2)
     for slot, plane in zip(stacked, planes, strict=True):

@@ -11,6 +11,7 @@ from torchvision.ops import clip_boxes_to_image, nms
 
 from aptdet_cli.amp import mixed_precision
 from aptdet_cli.boxes import Classes
+from aptdet_cli.data.dataset import stack_padded
 from aptdet_cli.data.feature_cache import FeatureCache
 from aptdet_cli.data.loading import to_device
 from aptdet_cli.data.pictures import Picture
@@ -95,17 +96,13 @@ class Predictor:
         for (height, width), group in by_shape.items():
             for start in range(0, len(group), self.batch_size):
                 indices = group[start : start + self.batch_size]
-                pixels = torch.stack([images[index].permute(1, 2, 0) for index in indices]).permute(
-                    0, 3, 1, 2
-                )
+                pixels = stack_padded([images[index] for index in indices])
                 batch = Batch(pixels, [(height, width)] * len(indices), wants_masks=self.selection.masks)
                 known = [
                     maps[i] if maps else self.cache.maps(images[i]) if self.cache else None for i in indices
                 ]
                 if stored := [planes for planes in known if planes is not None]:
-                    batch.maps = torch.stack([planes.permute(1, 2, 0) for planes in stored]).permute(
-                        0, 3, 1, 2
-                    )
+                    batch.maps = stack_padded(stored)
                 results = self._detect_batch(to_device(batch, self.device), limit)
                 found.update(
                     (i, _on_cpu(result, (height, width))) for i, result in zip(indices, results, strict=True)

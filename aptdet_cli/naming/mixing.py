@@ -11,10 +11,10 @@ from aptdet_cli.boxes.copies import is_copy
 from aptdet_cli.boxes.joining import join_boxes, merge_classes
 from aptdet_cli.boxes.pairing import pair_images
 from aptdet_cli.errors import UserError
+from aptdet_cli.files.provenance import LABELLED_IMAGES
 from aptdet_cli.naming.candidates import iou
 from aptdet_cli.naming.labelling import objects_of
 
-LABELLED_IMAGES = "labelled images"  # in the origin: the file names that training draws more often
 MATCH_IOU = 0.5
 LEAST_ACCURACY = 0.75  # of a name's boxes on a true object, the share that has its class
 LEAST_PRECISION = 0.3  # of a name's boxes, the share that is on a true object

@@ -16,6 +16,7 @@ from aptdet_cli.data.scale import scale_of
 from aptdet_cli.data.views import StoredViews, echo_settings
 from aptdet_cli.detectors.factory import weights_of
 from aptdet_cli.detectors.interface import Detector
+from aptdet_cli.files.provenance import LABELLED_IMAGES
 from aptdet_cli.formats.runs import write_atomically
 from aptdet_cli.inference.predictor import Predictor
 from aptdet_cli.recipes import recipe_of
@@ -114,7 +115,7 @@ class Feed:
 
     def _parts(self, labels: Boxes) -> list[Boxes]:
         """All the images, and where `aptdet name` mixed in a few with drawn boxes, those again."""
-        drawn = np.isin(labels.images.names, labels.origin.get("labelled images", []))
+        drawn = np.isin(labels.images.names, labels.origin.get(LABELLED_IMAGES, []))
         return (
             [labels, labels.take_images(np.flatnonzero(drawn))]
             if 0 < drawn.mean() < DRAWN_SHARE
