@@ -6,17 +6,10 @@ from detector_cases import make_batch, small_detector
 from torch.nn.functional import avg_pool2d
 from torchvision.ops import box_iou, generalized_box_iou_loss, nms
 
+from aptdet_cli.detectors.box_ops import giou_loss, paired_iou, shift
 from aptdet_cli.detectors.lite.edge_features import Scene, contrast_of, cues_around
 from aptdet_cli.detectors.lite.edge_head import GRID, REACH, EdgeHead
-from aptdet_cli.detectors.lite.ops import (
-    SAME_GUESS,
-    cluster_nms,
-    draw_rows,
-    giou_loss,
-    highest_overlap,
-    paired_iou,
-    shift,
-)
+from aptdet_cli.detectors.lite.ops import SAME_GUESS, cluster_nms, draw_rows, highest_overlap
 from aptdet_cli.training.muon import orthogonalise
 
 SIDE = 96

@@ -1,4 +1,4 @@
-"""What several detectors do with boxes. All are [n, 4] x1 y1 x2 y2."""
+"""What several detectors do with boxes. All are [..., 4] x1 y1 x2 y2."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,8 @@ from torchvision.ops import batched_nms, box_area, clip_boxes_to_image, remove_s
 from aptdet_cli.detectors.interface import Batch, Detections, Target
 
 NMS_CANDIDATES = 3000  # of the millions of box and class pairs that 2048 classes make
+MOST_SHIFT = 0.45  # of a box's size. At 0.5, two edges could cross
+EPSILON = 1e-9  # padding boxes have no area
 
 
 def pad_rows(parts: list[Tensor]) -> Tensor:
@@ -22,6 +24,47 @@ def pad_rows(parts: list[Tensor]) -> Tensor:
 def image_scales(batch: Batch) -> Tensor:
     """[B, 4] each image's width, height, width and height."""
     return torch.tensor(batch.sizes).flip(1).repeat(1, 2).float().to(batch.pixels.device, non_blocking=True)
+
+
+def paired_iou(first: Tensor, second: Tensor) -> Tensor:
+    """[..., 4] and [..., 4], which broadcast -> [...]."""
+    shared, union = _intersection_and_union(first, second)
+    return shared / union
+
+
+def giou_loss(first: Tensor, second: Tensor) -> Tensor:
+    """As torchvision's `generalized_box_iou_loss`, whose boolean indexing waits for the device."""
+    shared, union = _intersection_and_union(first, second)
+    hull = _area(first[..., :2].minimum(second[..., :2]), first[..., 2:].maximum(second[..., 2:]))
+    return 2 - shared / union - union / (hull + EPSILON)
+
+
+def _intersection_and_union(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    shared = _area(first[..., :2].maximum(second[..., :2]), first[..., 2:].minimum(second[..., 2:]))
+    areas = _area(first[..., :2], first[..., 2:]) + _area(second[..., :2], second[..., 2:])
+    return shared, areas - shared + EPSILON
+
+
+def _area(low: Tensor, high: Tensor) -> Tensor:
+    return (high[..., 0] - low[..., 0]).clamp(min=0) * (high[..., 1] - low[..., 1]).clamp(min=0)
+
+
+def in_any(points: Tensor, boxes: Tensor) -> Tensor:
+    """[B, P] whether each of [B or 1, P, 2] points lies in one of [B, n, 4] boxes."""
+    x, y = points[:, None].unbind(dim=3)
+    left, top, right, bottom = boxes[..., None].unbind(dim=2)
+    return ((x > left) & (x < right) & (y > top) & (y < bottom)).any(dim=1)
+
+
+def shift(boxes: Tensor, shares: Tensor) -> Tensor:
+    """Move each edge by a share of the box's size, never so far that the box turns inside out."""
+    size = boxes[..., 2:] - boxes[..., :2]
+    return boxes + MOST_SHIFT * torch.tanh(shares / MOST_SHIFT) * torch.cat([size, size], dim=-1)
+
+
+def take_rows(values: Tensor, rows: Tensor) -> Tensor:
+    """[B, N, D] and [B, n] -> [B, n, D]."""
+    return values.gather(1, rows[..., None].expand(-1, -1, values.shape[2]))
 
 
 def in_crowd(boxes: Tensor, crowds: Tensor) -> Tensor:

@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, pad
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from aptdet_cli.detectors.box_ops import crop_masks, pad_rows
+from aptdet_cli.detectors.box_ops import crop_masks, giou_loss, in_any, paired_iou, take_rows
 from aptdet_cli.detectors.interface import Batch
 from aptdet_cli.detectors.lite.mask_head import MASK_SIDE
-from aptdet_cli.detectors.lite.matcher import PaddedTargets, match_points
-from aptdet_cli.detectors.lite.ops import draw_rows, giou_loss, in_any, paired_iou, shift, take_rows
+from aptdet_cli.detectors.lite.matcher import match_points
+from aptdet_cli.detectors.lite.ops import draw_rows
+from aptdet_cli.detectors.padded import Noise, PaddedTargets
 
 if TYPE_CHECKING:
     from aptdet_cli.detectors.lite.model import Features, Lite
@@ -30,23 +31,9 @@ ROI_JITTER, IOU_JITTER, EDGE_JITTER, MASK_JITTER = 0.1, 0.3, 0.35, 0.05
 ROI_IOUS, EDGE_IOUS = (0.3, 0.9), (0.4, 0.95)  # the IoUs that each head should score 0 and 1
 
 
-class Noise:
-    """Uniform random numbers that depend on each image's seed alone, and not on its batch or rank."""
-
-    def __init__(self, batch: Batch) -> None:
-        self.generators = [torch.Generator().manual_seed(target.seed) for target in batch.targets]
-        self.device = batch.pixels.device
-
-    def __call__(self, *shape: int) -> Tensor:
-        draws = torch.stack([torch.rand(shape, generator=generator) for generator in self.generators])
-        return draws.to(self.device, non_blocking=True)
-
-    def jitter(self, boxes: Tensor, amount: float | Tensor) -> Tensor:
-        return shift(boxes, amount * (2 * self(*boxes.shape[1:]) - 1))
-
-
 def lite_losses(model: "Lite", features: "Features", batch: Batch, noise: Noise) -> dict[str, Tensor]:
     targets, points = PaddedTargets.of(batch.targets), features.points
+    targets.boxes[..., 2:] += (targets.weights == 0)[..., None]  # padding is one pixel, at the origin
     nearest, matched = match_points(points, targets)
     owners = torch.arange(nearest.shape[1], device=nearest.device)[:, None].expand_as(nearest).flatten(1)
     sureness = matched * targets.weights[..., None]
@@ -119,10 +106,7 @@ def _mask_loss(
     assert model.masks
     if batch.targets[0].masks is None:
         return targets.weights.new_zeros(())
-    masks = pad(
-        pad_rows([target.masks for target in batch.targets if target.masks is not None]), (0, 0, 0, 0, 0, 1)
-    )
-    weights = targets.weights * masks.flatten(2).any(dim=2)
+    masks, weights = targets.masks, targets.weights * targets.have_masks()
     rows = draw_rows(weights, MASK_POSITIVES, noise(1))
     truth = take_rows(targets.boxes, rows)
     boxes = noise.jitter(truth, MASK_JITTER)

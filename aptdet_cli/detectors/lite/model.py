@@ -19,16 +19,18 @@ from torchvision.ops import nms
 
 from aptdet_cli.amp import frozen_precision
 from aptdet_cli.backbones import Backbone
+from aptdet_cli.detectors.box_ops import shift, take_rows
 from aptdet_cli.detectors.interface import Batch, Detections, Detector
 from aptdet_cli.detectors.lite.dense_head import DenseHead, Points
 from aptdet_cli.detectors.lite.edge_features import Scene
 from aptdet_cli.detectors.lite.edge_head import EdgeHead
-from aptdet_cli.detectors.lite.losses import Noise, lite_losses
+from aptdet_cli.detectors.lite.losses import lite_losses
 from aptdet_cli.detectors.lite.mask_head import MaskHead
-from aptdet_cli.detectors.lite.ops import box_voting, cluster_nms, highest_overlap, shift, take_rows
+from aptdet_cli.detectors.lite.ops import box_voting, cluster_nms, highest_overlap
 from aptdet_cli.detectors.lite.options import LiteOptions
 from aptdet_cli.detectors.lite.pixel_path import DETAIL_CHANNELS
 from aptdet_cli.detectors.lite.roi_features import ROI_GRID, gaussian_pool, roi_sample
+from aptdet_cli.detectors.padded import Noise
 
 FEWEST_POINTS, MOST_POINTS = 800, 3200  # that are compared with each other before the later heads
 VARIANCE_FLOOR = 0.1

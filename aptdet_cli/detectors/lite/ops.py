@@ -3,57 +3,16 @@
 import torch
 from torch import Tensor
 
-MOST_SHIFT = 0.45  # of a box's size. At 0.5, two edges could cross
+from aptdet_cli.detectors.box_ops import EPSILON, paired_iou
+
 SAME_GUESS = 0.7  # the IoU from which two first boxes would end as one
 NMS_ROUNDS = 3
-EPSILON = 1e-9  # padding boxes have no area
 
 
 def centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
     """Each [B, n, 4], as x y x y."""
     low, high = boxes[..., :2], boxes[..., 2:]
     return torch.cat([low + high] * 2, dim=2) / 2, torch.cat([high - low] * 2, dim=2)
-
-
-def paired_iou(first: Tensor, second: Tensor) -> Tensor:
-    """[..., 4] and [..., 4], which broadcast -> [...]."""
-    shared, union = _intersection_and_union(first, second)
-    return shared / union
-
-
-def giou_loss(first: Tensor, second: Tensor) -> Tensor:
-    """As torchvision's `generalized_box_iou_loss`, whose boolean indexing waits for the device."""
-    shared, union = _intersection_and_union(first, second)
-    hull = _area(first[..., :2].minimum(second[..., :2]), first[..., 2:].maximum(second[..., 2:]))
-    return 2 - shared / union - union / (hull + EPSILON)
-
-
-def _intersection_and_union(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    shared = _area(first[..., :2].maximum(second[..., :2]), first[..., 2:].minimum(second[..., 2:]))
-    areas = _area(first[..., :2], first[..., 2:]) + _area(second[..., :2], second[..., 2:])
-    return shared, areas - shared + EPSILON
-
-
-def _area(low: Tensor, high: Tensor) -> Tensor:
-    return (high[..., 0] - low[..., 0]).clamp(min=0) * (high[..., 1] - low[..., 1]).clamp(min=0)
-
-
-def in_any(points: Tensor, boxes: Tensor) -> Tensor:
-    """[B, P] whether each of [B or 1, P, 2] points lies in one of [B, n, 4] boxes."""
-    x, y = points[:, None].unbind(dim=3)
-    left, top, right, bottom = boxes[..., None].unbind(dim=2)
-    return ((x > left) & (x < right) & (y > top) & (y < bottom)).any(dim=1)
-
-
-def shift(boxes: Tensor, shares: Tensor) -> Tensor:
-    """Move each edge by a share of the box's size, never so far that the box turns inside out."""
-    size = boxes[..., 2:] - boxes[..., :2]
-    return boxes + MOST_SHIFT * torch.tanh(shares / MOST_SHIFT) * torch.cat([size, size], dim=-1)
-
-
-def take_rows(values: Tensor, rows: Tensor) -> Tensor:
-    """[B, N, D] and [B, n] -> [B, n, D]."""
-    return values.gather(1, rows[..., None].expand(-1, -1, values.shape[2]))
 
 
 def draw_rows(weights: Tensor, count: int, offsets: Tensor) -> Tensor:
