@@ -10,7 +10,10 @@ from pycocotools import mask as coco_mask
 from scipy.fft import dctn
 from torch import nn
 from torchvision.models.detection import FCOS
-from torchvision.ops import box_convert
+from torchvision.models.detection._utils import BoxCoder
+from torchvision.models.detection.image_list import ImageList
+from torchvision.models.detection.rpn import RegionProposalNetwork
+from torchvision.ops import MultiScaleRoIAlign, box_convert, nms
 
 from aptdet_cli.detectors.box_ops import best_detections, crop_masks, in_crowd, paste_masks
 from aptdet_cli.detectors.detr.losses import box_losses, focal_class_loss
@@ -18,6 +21,10 @@ from aptdet_cli.detectors.detr.matcher import Matches, hungarian_match
 from aptdet_cli.detectors.factory import build_detector
 from aptdet_cli.detectors.fcos import CELLS_PER_BOX, assign_cells
 from aptdet_cli.detectors.interface import Batch
+from aptdet_cli.detectors.padded import Noise, PaddedTargets
+from aptdet_cli.detectors.rcnn.matcher import BOXES_AT_ONCE, IGNORED, sample_balanced
+from aptdet_cli.detectors.rcnn.ops import NMS_ROUNDS, decode_deltas, encode_deltas, pool_rois, survives_nms
+from aptdet_cli.detectors.rcnn.rpn import RegionProposals, proposal_losses
 from aptdet_cli.detectors.vidt.masks import MaskCoder
 from aptdet_cli.errors import UserError
 from aptdet_cli.recipes.schema import Model
@@ -69,9 +76,79 @@ def test_fcos_losses_are_torchvisions_but_for_their_divisor():
     theirs = FCOS(body, 5, head=detector.head).compute_loss(
         [vars(target)], detector.head(maps), [cells], [level[0, 0].numel() for level in maps]
     )
-    positives = len(assign_cells(cells, target.boxes)[0])
+    positives = assign_cells(cells, target.boxes[None])[0].sum()
     ours = [loss * CELLS_PER_BOX / positives for loss in detector.losses(batch).values()]
     torch.testing.assert_close(ours, list(theirs.values()))
+
+
+def test_deltas_are_torchvisions():
+    truth, boxes, coder = random_boxes(50, 100, 0), random_boxes(50, 100, 1), BoxCoder((10, 10, 5, 5))
+    deltas = coder.encode_single(truth, boxes)
+    torch.testing.assert_close(encode_deltas(truth, boxes, (10, 5)), deltas)
+    torch.testing.assert_close(
+        decode_deltas(3 * deltas, boxes, (10, 5)), coder.decode_single(3 * deltas, boxes)
+    )
+
+
+def test_nms_is_torchvisions_even_where_each_box_covers_the_next():
+    chain = torch.tensor([0.0, 0, 10, 10]) + torch.arange(3 * NMS_ROUNDS)[:, None] * torch.tensor(
+        [3, 0, 3, 0]
+    )
+    groups = [random_boxes(200, 100, 0), chain]
+    kept = survives_nms([boxes[None] for boxes in groups], 0.5)[0].split([200, len(chain)])
+    for boxes, ours in zip(groups, kept, strict=True):
+        assert ours.nonzero()[:, 0].tolist() == nms(boxes, -torch.arange(len(boxes)).float(), 0.5).tolist()
+
+
+def test_pooling_is_torchvisions_and_skips_padding():
+    maps = {str(level): torch.rand(2, 3, 256 >> level, 256 >> level) for level in range(4)}
+    boxes = random_boxes(40, 1024, 0).view(2, 20, 4)
+    boxes[0, 15:] = 0
+    theirs = MultiScaleRoIAlign(list(maps), 7, 2)(maps, list(boxes), [(1024, 1024)]).unflatten(0, (2, 20))
+    pooled, places = pool_rois(maps, boxes, 7, 1024)
+    assert len(pooled) == 35 and boxes[places].any(1).all() and torch.equal(pooled, theirs[places])
+
+
+@torch.no_grad()
+def test_the_rpn_is_torchvisions_where_every_anchor_is_sampled(monkeypatch):
+    monkeypatch.setattr("aptdet_cli.detectors.rcnn.rpn.SAMPLED_ANCHORS", 10**4)
+    torch.manual_seed(0)
+    ours, counts = RegionProposals(8, 200, 200, 0.7), {"training": 200}
+    theirs = RegionProposalNetwork(
+        ours.anchor_generator, ours.head, 0.7, 0.3, 10**4, 0.5, counts, counts, 0.7
+    )
+    maps = {str(level): 100 * torch.randn(3, 8, 32 >> level, 32 >> level) for level in range(5)}
+    sizes, boxes = [(128, 128), (40, 100), (128, 60)], [2 * BOXES_AT_ONCE + 1, 2, 0]
+    targets = [
+        make_target(s, random_boxes(n, 1, n).tolist(), [0] * n) for s, n in zip(sizes, boxes, strict=True)
+    ]
+    batch = Batch(torch.zeros(3, 3, 128, 128), sizes, targets)
+    proposals, outputs = ours(maps, batch)
+    losses = []
+    for image, target in enumerate(targets):
+        own = {name: level[[image]] for name, level in maps.items()}
+        [found], loss = theirs(ImageList(batch.pixels, [sizes[image]]), own, [vars(target)])
+        torch.testing.assert_close(proposals[image, : len(found)], found, atol=1e-3, rtol=0)
+        assert not proposals[image, len(found) :].any()
+        losses.append(list(loss.values()))
+    together = proposal_losses(*outputs, PaddedTargets.of(targets), Noise(batch))
+    torch.testing.assert_close(torch.tensor(list(together.values())), torch.tensor(losses).mean(0))
+
+
+@pytest.mark.parametrize(("positive", "background"), [(30, 50), (2, 50), (30, 3), (0, 0)])
+def test_a_sample_is_balanced_and_depends_on_its_images_seed_alone(positive, background):
+    labels = torch.tensor([7] * positive + [0] * background + [IGNORED] * 5)
+
+    def drawn(rows, seeds):
+        batch = Batch(torch.zeros(0), [], [make_target((1, 1), [], [], seed=seed) for seed in seeds])
+        places, found = sample_balanced(rows, 16, 0.25, Noise(batch))
+        return [set(row.tolist()) for row in map(torch.masked_select, places, found != IGNORED)]
+
+    [alone] = drawn(labels[None], [1])
+    other, padded = drawn(nn.functional.pad(labels, (0, 99), value=IGNORED).expand(2, -1), [2, 1])
+    assert padded == alone and (other != alone or not alone)
+    most = min(positive, 4)
+    assert labels[sorted(alone)].tolist() == [7] * most + [0] * min(background, 16 - most)
 
 
 @torch.no_grad()

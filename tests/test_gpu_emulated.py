@@ -24,8 +24,8 @@ from aptdet_cli.recipes import load_recipe
 from aptdet_cli.training.distributed import Ranks
 from aptdet_cli.training.stepping import Stepper
 
-MOST_WAITS = {"lite": 2, "deformable-detr": 3, "rf-detr": 3, "vidt": 3}
-BATCHED = {"lite", "deformable-detr", "rf-detr"}
+# Where a step may wait more than twice.
+MOST_WAITS = {"deformable-detr": 3, "rf-detr": 3, "vidt": 3, "mask-rcnn": 4, "cascade-mask-rcnn": 6}
 OPTIONS = {"deformable-detr": {"encoder_layers": 2, "dropout": 0.1}, "fcos": {"mask_convs": 1}}
 
 
@@ -61,14 +61,12 @@ def test_a_step_and_a_detection(name, bfloat16):
     batch, launches = make_batch(detector, masks=True), []
     with emulated_gpu(bfloat16) as counts:
         stepper = Stepper(detector.to(GPU), replace(schedule, batch=2, clip=1e-3), Ranks(GPU))
-        for times in (1, 1, 3) if name in BATCHED else (1,):  # the first step makes the optimiser's state
+        for times in (1, 1, 2):  # the first step makes the optimiser's state
             counts.clear()
             assert stepper.step([repeated(batch, times)], rate=1e-4), "the loss is not finite"
             launches.append(counts.launches.copy())
-        if name in BATCHED:
-            assert launches[1] == launches[2]
-        if name in MOST_WAITS:
-            assert counts.waits.total() <= MOST_WAITS[name], counts.waits
+        assert launches[1] == launches[2]
+        assert counts.waits.total() <= MOST_WAITS.get(name, 2), counts.waits
         with torch.no_grad(), mixed_precision(GPU):
             found = detector.eval().detect(to_device(repeated(batch, 1), GPU), 10, across_classes=False)[0]
         assert found.boxes.is_cuda and found.boxes.dtype == torch.float32 and found.boxes.isfinite().all()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms, box_area, clip_boxes_to_image, remove_small_boxes
 
-from aptdet_cli.detectors.interface import Batch, Detections, Target
+from aptdet_cli.detectors.interface import Batch, Detections
 
 NMS_CANDIDATES = 3000  # of the millions of box and class pairs that 2048 classes make
 MOST_SHIFT = 0.45  # of a box's size. At 0.5, two edges could cross
@@ -67,16 +67,17 @@ def take_rows(values: Tensor, rows: Tensor) -> Tensor:
     return values.gather(1, rows[..., None].expand(-1, -1, values.shape[2]))
 
 
+def clip_or_drop(boxes: Tensor, scales: Tensor, least_side: float) -> Tensor:
+    """[B, n, 4] clipped to their `image_scales`. Those that are then too thin become zeros, as padding is."""
+    boxes = boxes.clamp(min=0).minimum(scales[:, None])
+    return boxes.where((boxes[..., 2:] - boxes[..., :2] >= least_side).all(dim=2, keepdim=True), 0)
+
+
 def in_crowd(boxes: Tensor, crowds: Tensor) -> Tensor:
     """[..., n] whether one crowd covers most of each box, so that COCO does not count it as a mistake."""
     starts = torch.maximum(boxes[..., None, :2], crowds[..., None, :, :2])
     ends = torch.minimum(boxes[..., None, 2:], crowds[..., None, :, 2:])
     return ((ends - starts).clamp(min=0).prod(-1) >= box_area(boxes)[..., None] / 2).any(-1)
-
-
-def has_mask(masks: Tensor | None, rows: Tensor) -> Tensor:
-    """[n] whether each of these rows of a target has a mask."""
-    return torch.zeros_like(rows, dtype=torch.bool) if masks is None else masks.flatten(1).any(1)[rows]
 
 
 def crop_masks(masks: Tensor, spans: Tensor, windows: Tensor, shape: Sequence[int]) -> Tensor:
@@ -88,21 +89,15 @@ def crop_masks(masks: Tensor, spans: Tensor, windows: Tensor, shape: Sequence[in
         cell = ((points - low) / (high - low).clamp(min=1e-9) * side).floor().long()  # [n, steps]
         cells.append(cell.clamp(0, side - 1))
         within.append(cell == cells[-1])
-    rows = torch.arange(len(masks), device=masks.device)[:, None, None]
-    return masks[rows, cells[1][:, :, None], cells[0][:, None]] & within[1][:, :, None] & within[0][:, None]
+    # One axis at a time: to index both at once, CUDA writes out 24 bytes of indices for each cell.
+    rows = masks.gather(1, cells[1][:, :, None].expand(-1, -1, masks.shape[2])) & within[1][:, :, None]
+    return rows.gather(2, cells[0][:, None].expand(-1, shape[0], -1)).bitwise_and_(within[0][:, None])
 
 
 def paste_masks(masks: Tensor, boxes: Tensor, size: tuple[int, int]) -> Tensor:
     """[n, height, width] bool: masks that cover their boxes, in the whole image."""
     frame = torch.tensor([0, 0, size[1], size[0]]).to(boxes, non_blocking=True)
     return crop_masks(masks, boxes, frame.expand_as(boxes), size)
-
-
-def target_masks(target: Target, rows: Tensor, boxes: Tensor, side: int) -> Tensor:
-    """[n, side, side] float: the masks of these rows of a target, each sampled over one of `boxes`."""
-    if target.masks is None:
-        return boxes.new_zeros(len(rows), side, side)
-    return crop_masks(target.masks[rows], target.boxes[rows], boxes, (side, side)).float()
 
 
 def best_detections(

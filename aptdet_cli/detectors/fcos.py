@@ -9,16 +9,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.models.detection.fcos import FCOSHead
-from torchvision.ops import box_area, generalized_box_iou_loss, sigmoid_focal_loss
+from torchvision.ops import box_area, sigmoid_focal_loss
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 from aptdet_cli.backbones import Backbone
-from aptdet_cli.detectors.box_ops import best_detections, in_crowd
+from aptdet_cli.detectors.box_ops import best_detections, giou_loss, in_crowd, take_rows
 from aptdet_cli.detectors.fpn import Pyramid
-from aptdet_cli.detectors.interface import Batch, Detections, Detector, Target
+from aptdet_cli.detectors.interface import Batch, Detections, Detector
 from aptdet_cli.detectors.options import FcosOptions
-from aptdet_cli.detectors.rcnn.roi_heads import MaskBranch, MatchedRois, match_rois
-from aptdet_cli.detectors.rcnn.rpn import sample_balanced
+from aptdet_cli.detectors.padded import Noise, PaddedTargets
+from aptdet_cli.detectors.rcnn.matcher import match_rois
+from aptdet_cli.detectors.rcnn.roi_heads import MaskBranch
 
 STRIDES = [8, 16, 32, 64, 128]
 CENTRE_RADIUS = 1.5  # in strides: only cells this near to a box's centre learn it
@@ -43,26 +44,25 @@ class Fcos(Detector):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         maps = self.pyramid(self.backbone, batch.pixels)
-        cells, *outputs = self._predict(maps)
-        rois = []
-        class_loss = box_loss = centerness_loss = cells.new_zeros(())
-        for target, logits, boxes, centerness_logits in zip(batch.targets, *outputs, strict=True):
-            chosen, rows = assign_cells(cells, target.boxes)
-            truth = target.boxes[rows]
-            wanted = torch.zeros_like(logits)
-            wanted[chosen, target.labels[rows]] = 1
-            counted = ~in_crowd(cells, target.crowds)
-            counted[chosen] = True
-            class_loss = class_loss + (sigmoid_focal_loss(logits, wanted).sum(1) * counted).sum()
-            box_loss = box_loss + generalized_box_iou_loss(boxes[chosen], truth, reduction="sum")
-            centerness_loss = centerness_loss + F.binary_cross_entropy_with_logits(
-                centerness_logits[chosen], _centerness(cells[chosen], truth), reduction="sum"
-            )
-            if self.masks:
-                rois.append(_mask_rois(boxes[chosen].detach(), target))
-        count = CELLS_PER_BOX * batch.box_count
-        losses = {"class": class_loss / count, "box": box_loss / count, "centerness": centerness_loss / count}
-        return losses | {"mask": self.masks.loss(maps, rois, batch)} if self.masks else losses
+        cells, logits, boxes, centerness_logits = self._predict(maps)
+        targets = PaddedTargets.of(batch.targets)
+        chosen, rows = assign_cells(cells, targets.boxes)
+        truth, labels = take_rows(targets.boxes, rows), targets.labels.gather(1, rows)
+        wanted = torch.zeros_like(logits).scatter_(2, labels[..., None], chosen[..., None].float())
+        centerness = _centerness(cells, truth).where(chosen, 0)
+        errors = {
+            "class": sigmoid_focal_loss(logits, wanted).sum(2) * (chosen | ~in_crowd(cells, targets.crowds)),
+            "box": giou_loss(boxes, truth) * chosen,
+            "centerness": F.binary_cross_entropy_with_logits(
+                centerness_logits, centerness, chosen.float(), reduction="none"
+            ),
+        }
+        losses = {name: error.sum() / (CELLS_PER_BOX * batch.box_count) for name, error in errors.items()}
+        if self.masks:
+            candidates = torch.cat([boxes.detach().where(chosen[..., None], 0), targets.boxes], 1)
+            rois = match_rois(candidates, targets, MASK_IOU).sample(MASK_ROIS, 1.0, Noise(batch))
+            losses["mask"] = self.masks.loss(maps, rois, targets, batch)
+        return losses
 
     def detect(self, batch: Batch, limit: int, across_classes: bool) -> list[Detections]:
         maps = self.pyramid(self.backbone, batch.pixels)
@@ -83,24 +83,15 @@ class Fcos(Detector):
 
 
 def assign_cells(cells: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
-    """The cells that learn a box, and that box's row: the smallest that is near and suits their level."""
-    if len(boxes) == 0:
-        nothing = cells.new_zeros(0, dtype=torch.int64)
-        return nothing, nothing
+    """[B, cells] whether each learns a box, and its row: the smallest that is near and suits the level."""
     strides = (cells[:, 2] - cells[:, 0])[:, None]
-    before, after = _distances(cells[:, None], boxes[None])  # [cells, boxes, 2]
-    inside = torch.minimum(before, after).amin(2) > 0
-    near = ((before - after) / 2).abs().amax(2) < CENTRE_RADIUS * strides
-    reach = torch.maximum(before, after).amax(2) / strides
+    before, after = _distances(cells[:, None], boxes[:, None])  # [B, cells, boxes, 2]
+    inside = torch.minimum(before, after).amin(3) > 0
+    near = ((before - after) / 2).abs().amax(3) < CENTRE_RADIUS * strides
+    reach = torch.maximum(before, after).amax(3) / strides
     suits = ((reach > 4) | (strides == STRIDES[0])) & ((reach <= 8) | (strides == STRIDES[-1]))
-    areas, rows = torch.where(inside & near & suits, box_area(boxes), torch.inf).min(1)
-    chosen = areas.isfinite().nonzero()[:, 0]
-    return chosen, rows[chosen]
-
-
-def _mask_rois(boxes: Tensor, target: Target) -> MatchedRois:
-    rois = match_rois(torch.cat([boxes, target.boxes]), target, MASK_IOU)
-    return rois.take(sample_balanced(rois.labels, MASK_ROIS, 1.0, target.seed))
+    areas, rows = torch.where(inside & near & suits, box_area(boxes)[:, None], torch.inf).min(2)
+    return areas.isfinite(), rows
 
 
 def _cells(level: Tensor, stride: int) -> Tensor:
@@ -118,4 +109,4 @@ def _distances(cells: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 def _centerness(cells: Tensor, boxes: Tensor) -> Tensor:
     before, after = _distances(cells, boxes)
-    return (torch.minimum(before, after) / torch.maximum(before, after)).prod(1).sqrt()
+    return (torch.minimum(before, after) / torch.maximum(before, after)).prod(-1).sqrt()

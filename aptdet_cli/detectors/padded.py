@@ -50,3 +50,8 @@ class Noise:
 
     def jitter(self, boxes: Tensor, amount: float | Tensor) -> Tensor:
         return shift(boxes, amount * (2 * self(*boxes.shape[1:]) - 1))
+
+
+def mean_of_images(losses: Tensor, counted: Tensor) -> Tensor:
+    """The mean over images of the mean of their counted [B, n] losses. An image with none adds 0."""
+    return ((losses * counted).sum(dim=1) / counted.sum(dim=1).clamp(min=1)).mean()

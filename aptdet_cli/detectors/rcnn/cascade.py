@@ -6,8 +6,4 @@ from aptdet_cli.detectors.rcnn.model import MaskRcnn
 
 
 class CascadeMaskRcnn(MaskRcnn):
-    STAGES: ClassVar[dict[float, tuple[float, ...]]] = {
-        0.5: (10, 10, 5, 5),
-        0.6: (20, 20, 10, 10),
-        0.7: (30, 30, 15, 15),
-    }
+    STAGES: ClassVar[dict[float, tuple[float, float]]] = {0.5: (10, 5), 0.6: (20, 10), 0.7: (30, 15)}

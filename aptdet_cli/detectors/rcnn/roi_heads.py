@@ -5,53 +5,25 @@ with 2048 classes, a mask for each would take 820 MB an image.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredictor
-from torchvision.ops import MultiScaleRoIAlign, box_iou
 
-from aptdet_cli.detectors.box_ops import has_mask, in_crowd, target_masks
-from aptdet_cli.detectors.interface import Batch, Detections, Target
-
-POOLED_LEVELS = ["0", "1", "2", "3"]
-BACKGROUND, IGNORED = 0, -1
-
-
-@dataclass
-class MatchedRois:
-    """One image's regions, matched to its target."""
-
-    boxes: Tensor  # [n, 4]
-    labels: Tensor  # [n] the target's label plus 1, or BACKGROUND, or IGNORED
-    rows: Tensor  # [n] the target's row; it means something only where the label is positive
-
-    def take(self, chosen: Tensor) -> "MatchedRois":
-        return MatchedRois(self.boxes[chosen], self.labels[chosen], self.rows[chosen])
-
-
-def match_rois(boxes: Tensor, target: Target, min_iou: float) -> MatchedRois:
-    labels = torch.where(in_crowd(boxes, target.crowds), IGNORED, BACKGROUND)
-    if len(target.boxes) == 0:
-        return MatchedRois(boxes, labels, torch.zeros_like(labels))
-    ious, rows = box_iou(boxes, target.boxes).max(1)
-    return MatchedRois(boxes, torch.where(ious >= min_iou, target.labels[rows] + 1, labels), rows)
-
-
-def _pool(pooler: MultiScaleRoIAlign, maps: dict[str, Tensor], boxes: list[Tensor], batch: Batch) -> Tensor:
-    # The pooler works out the strides once, from the sizes that it is given, so those must include padding.
-    return pooler(maps, boxes, [batch.pixels.shape[-2:]])
+from aptdet_cli.detectors.box_ops import clip_or_drop, crop_masks, image_scales, pad_rows, take_rows
+from aptdet_cli.detectors.interface import Batch, Detections
+from aptdet_cli.detectors.padded import PaddedTargets, mean_of_images
+from aptdet_cli.detectors.rcnn.matcher import BACKGROUND, IGNORED, MatchedRois
+from aptdet_cli.detectors.rcnn.ops import decode_deltas, encode_deltas, pool_rois
 
 
 class BoxStage(nn.Module):
-    def __init__(self, width: int, hidden: int, num_classes: int, delta_weights: tuple[float, ...]) -> None:
+    def __init__(self, width: int, hidden: int, num_classes: int, delta_weights: tuple[float, float]) -> None:
         super().__init__()
-        self.box_coder = BoxCoder(delta_weights)
-        self.box_roi_pool = MultiScaleRoIAlign(POOLED_LEVELS, output_size=7, sampling_ratio=2)
+        self.delta_weights = delta_weights
         self.box_head = TwoMLPHead(width * 7 * 7, hidden)
         self.box_predictor = FastRCNNPredictor(hidden, num_classes + 1)
         self.box_predictor.bbox_pred = nn.Linear(hidden, 4)
@@ -62,53 +34,61 @@ class BoxStage(nn.Module):
         nn.init.constant_(self.box_predictor.cls_score.bias[:1], math.log(num_classes))
 
     def forward(
-        self, maps: dict[str, Tensor], boxes: list[Tensor], batch: Batch, gradient_share: float = 1.0
-    ) -> list[tuple[Tensor, Tensor]]:
-        """Each image's logits [n, 1 + classes] and box deltas [n, 4]."""
-        pooled = _pool(self.box_roi_pool, maps, boxes, batch)
+        self, maps: dict[str, Tensor], boxes: Tensor, batch: Batch, gradient_share: float = 1.0
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits [B, n, 1 + classes], deltas [B, n, 4], and the boxes that those make of [B, n, 4] boxes."""
+        pooled, places = pool_rois(maps, boxes, 7, batch.pixels.shape[2])
         if pooled.requires_grad:
             pooled.register_hook(lambda gradient: gradient * gradient_share)
-        logits, deltas = self.box_predictor(self.box_head(pooled))
-        counts = [len(image_boxes) for image_boxes in boxes]
-        return list(zip(logits.float().split(counts), deltas.float().split(counts), strict=True))
+        logits, deltas = (_lay_out(one, places, boxes) for one in self.box_predictor(self.box_head(pooled)))
+        refined = decode_deltas(deltas.detach(), boxes, self.delta_weights)
+        return logits, deltas, clip_or_drop(refined, image_scales(batch), 0.01)
 
-    def image_losses(self, logits: Tensor, deltas: Tensor, regions: MatchedRois, target: Target) -> Tensor:
-        """[2] the class loss and the box loss, as means over the regions that count."""
-        positive = regions.labels > BACKGROUND
-        wanted = self.box_coder.encode_single(target.boxes[regions.rows[positive]], regions.boxes[positive])
-        class_loss = F.cross_entropy(logits, regions.labels, ignore_index=IGNORED, reduction="sum")
-        box_loss = F.l1_loss(deltas[positive], wanted, reduction="sum")
-        return torch.stack([class_loss, box_loss]) / (regions.labels != IGNORED).sum().clamp(min=1)
+    def losses(self, logits: Tensor, deltas: Tensor, rois: MatchedRois, targets: PaddedTargets) -> Tensor:
+        """[2] the class loss and the box loss."""
+        wanted = encode_deltas(take_rows(targets.boxes, rois.rows), rois.boxes, self.delta_weights)
+        errors = (deltas - wanted).where(rois.labels[..., None] > BACKGROUND, 0).abs().sum(2)
+        surprise = F.cross_entropy(
+            logits.flatten(0, 1), rois.labels.flatten(), ignore_index=IGNORED, reduction="none"
+        )
+        counted = rois.labels != IGNORED
+        return torch.stack([mean_of_images(one, counted) for one in (surprise.view_as(errors), errors)])
 
 
 class MaskBranch(nn.Module):
     def __init__(self, width: int, convs: int) -> None:
         super().__init__()
-        self.mask_roi_pool = MultiScaleRoIAlign(POOLED_LEVELS, output_size=14, sampling_ratio=2)
         self.mask_head = MaskRCNNHeads(width, [width] * convs, dilation=1)
         self.mask_predictor = MaskRCNNPredictor(width, width, num_classes=1)
         # torchvision scales this layer's start by its outputs, which is far too large for one output.
         nn.init.normal_(self.mask_predictor.mask_fcn_logits.weight, std=0.01)
 
-    def forward(self, maps: dict[str, Tensor], boxes: list[Tensor], batch: Batch) -> list[Tensor]:
-        """Each image's [n, 28, 28] logits."""
-        logits = self.mask_predictor(self.mask_head(_pool(self.mask_roi_pool, maps, boxes, batch)))
-        return list(logits[:, 0].float().split([len(image_boxes) for image_boxes in boxes]))
+    def forward(
+        self, maps: dict[str, Tensor], boxes: Tensor, batch: Batch
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """[m, 28, 28] logits, as `pool_rois` orders and places them."""
+        pooled, places = pool_rois(maps, boxes, 14, batch.pixels.shape[2])
+        return self.mask_predictor(self.mask_head(pooled))[:, 0].float(), places
 
     def add_masks(self, maps: dict[str, Tensor], found: list[Detections], batch: Batch) -> list[Detections]:
-        masks = self(maps, [image.boxes for image in found], batch)
-        return [replace(image, masks=logits.sigmoid()) for image, logits in zip(found, masks, strict=True)]
+        boxes = pad_rows([image.boxes for image in found])
+        masks = _lay_out(*self(maps, boxes, batch), boxes).sigmoid()
+        return [
+            replace(image, masks=own[: len(image.boxes)]) for image, own in zip(found, masks, strict=True)
+        ]
 
-    def loss(self, maps: dict[str, Tensor], sampled: list[MatchedRois], batch: Batch) -> Tensor:
+    def loss(
+        self, maps: dict[str, Tensor], rois: MatchedRois, targets: PaddedTargets, batch: Batch
+    ) -> Tensor:
         """A mean over images, to which those without masks add 0."""
-        masked = []
-        for regions, target in zip(sampled, batch.targets, strict=True):
-            positive = regions.take(regions.labels > BACKGROUND)
-            masked.append(positive.take(has_mask(target.masks, positive.rows)))
-        outputs = self(maps, [regions.boxes for regions in masked], batch)
-        losses = []
-        for logits, regions, target in zip(outputs, masked, batch.targets, strict=True):
-            wanted = target_masks(target, regions.rows, regions.boxes, logits.shape[-1])
-            total = F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum")
-            losses.append(total / max(1, logits.numel()))
-        return torch.stack(losses).mean()
+        counted = (rois.labels > BACKGROUND) & targets.have_masks().gather(1, rois.rows)
+        logits, places = self(maps, rois.boxes.where(counted[..., None], 0), batch)
+        rows = places[0], rois.rows[places]
+        wanted = crop_masks(targets.masks[rows], targets.boxes[rows], rois.boxes[places], logits.shape[1:])
+        errors = F.binary_cross_entropy_with_logits(logits, wanted.float(), reduction="none").mean((1, 2))
+        return mean_of_images(_lay_out(errors, places, rois.boxes), counted)
+
+
+def _lay_out(values: Tensor, places: tuple[Tensor, ...], boxes: Tensor) -> Tensor:
+    """[m, ...] of pooled regions -> [B, n, ...] as their boxes lie, with zeros for padding."""
+    return boxes.new_zeros(*boxes.shape[:2], *values.shape[1:]).index_put(places, values.float())

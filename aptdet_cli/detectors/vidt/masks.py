@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import sigmoid_focal_loss
 
-from aptdet_cli.detectors.box_ops import has_mask, paste_masks
-from aptdet_cli.detectors.interface import Target
+from aptdet_cli.detectors.box_ops import image_scales, in_any, paste_masks
+from aptdet_cli.detectors.interface import Batch
+from aptdet_cli.detectors.padded import PaddedTargets
 
 MASK_SIDE = 128
 COEFFICIENTS = 256
@@ -53,41 +54,34 @@ class TokenLabeller(nn.Module):
         self.classifier = nn.Linear(width, 1 + num_classes)
         nn.init.constant_(self.classifier.bias, PRIOR_LOGIT)
 
-    def forward(self, maps: list[Tensor], target: Target, size: tuple[int, int], height: int) -> Tensor:
-        """[2] the focal and dice losses of one image's [C, h, w] maps, in a batch `height` pixels high."""
-        if target.masks is None or not len(target.masks):
-            return target.boxes.new_zeros(2)
-        has = has_mask(target.masks, torch.arange(len(target.boxes), device=target.boxes.device))
-        covered, owners = paste_masks(target.masks, target.boxes, size).max(0)  # the earliest, where several
-        ys, xs = (torch.arange(side, device=covered.device) for side in covered.shape)
-        outputs = target.labels[owners] + 1
-        unknown = torch.cat([target.crowds, target.boxes * ~has[:, None]])
-        losses = []
+    def forward(self, maps: list[Tensor], targets: PaddedTargets, batch: Batch) -> Tensor:
+        """[2] the focal and dice losses of [B, C, h, w] maps, summed over the images that have masks."""
+        if batch.targets[0].masks is None:
+            return targets.boxes.new_zeros(2)
+        (count, _, height, width), has = batch.pixels.shape, targets.have_masks()
+        pasted = paste_masks(targets.masks.flatten(0, 1), targets.boxes.flatten(0, 1), (height, width))
+        covered, owners = pasted.unflatten(0, has.shape).max(1)  # the earliest, where several
+        images, ys, xs = (torch.arange(side, device=has.device) for side in (count, height, width))
+        outputs = targets.labels[images[:, None, None], owners] + 1
+        unknown = torch.cat([targets.crowds, targets.boxes * ~has[..., None]], 1)
+        sizes, losses = image_scales(batch)[:, None, :2], []
         for level in maps:
-            stride = height // level.shape[1]
-            cells = level[:, : math.ceil(size[0] / stride), : math.ceil(size[1] / stride)].permute(1, 2, 0)
-            logits = self.classifier(self.hidden(cells)).float()  # [h, w, 1 + classes]
+            stride = height // level.shape[2]
+            logits = self.classifier(self.hidden(level.flatten(2).mT)).float()  # [B, cells, 1 + classes]
+            cells = ys[:, None] // stride * level.shape[3] + xs // stride
             # Pixels are counted into cells: one-hot maps at full size would take gigabytes.
             wanted = torch.zeros_like(logits)
-            wanted.index_put_(
-                (ys[:, None] // stride, xs // stride, outputs), covered / stride**2, accumulate=True
-            )
+            wanted.index_put_((images[:, None, None], cells, outputs), covered / stride**2, accumulate=True)
             wanted[..., 0] = wanted.sum(2)
-            known = ~_cells_in(unknown / stride, *cells.shape[:2])
+            corners = torch.cartesian_prod(ys[::stride], xs[::stride]).flip(1)[None]
+            known = (corners < sizes).all(2) & ~in_any(corners + stride / 2, unknown)
             losses.append(_focal_and_dice(logits, wanted, known[..., None]))
-        return torch.stack(losses).sum(0) * has.any()
-
-
-def _cells_in(boxes: Tensor, height: int, width: int) -> Tensor:
-    """[height, width] whether a cell's centre lies in any of the boxes, which are in cells."""
-    ys, xs = (torch.arange(side, device=boxes.device) + 0.5 for side in (height, width))
-    left, top, right, bottom = boxes.T[:, :, None]
-    return (((top < ys) & (ys < bottom))[:, :, None] & ((left < xs) & (xs < right))[:, None, :]).any(0)
+        return (torch.stack(losses) * has.any(1)).sum((0, 2))
 
 
 def _focal_and_dice(logits: Tensor, wanted: Tensor, known: Tensor) -> Tensor:
-    """Cells are left out by weight, as boolean indexing waits for the device."""
-    focal = (sigmoid_focal_loss(logits, wanted) * known).sum() / known.sum().clamp(min=1)
+    """[2, B]. Cells are left out by weight, as boolean indexing waits for the device."""
+    focal = (sigmoid_focal_loss(logits, wanted) * known).sum((1, 2)) / known.sum((1, 2)).clamp(min=1)
     found, wanted = logits.sigmoid() * known, wanted * known
-    dice = 1 - (2 * (found * wanted).sum() + 1) / (found.sum() + wanted.sum() + 1)
+    dice = 1 - (2 * (found * wanted).sum((1, 2)) + 1) / (found.sum((1, 2)) + wanted.sum((1, 2)) + 1)
     return torch.stack([focal, dice])

@@ -11,11 +11,12 @@ from aptdet_cli.backbones import (
     Backbone,
     swin_nano,  # noqa: F401
 )
-from aptdet_cli.detectors.box_ops import best_detections, has_mask, image_scales, pad_rows, target_masks
+from aptdet_cli.detectors.box_ops import best_detections, crop_masks, image_scales
 from aptdet_cli.detectors.detr.losses import box_losses, focal_class_loss, matched_ious
 from aptdet_cli.detectors.detr.matcher import hungarian_match
-from aptdet_cli.detectors.interface import Batch, Detections, Detector, Target
+from aptdet_cli.detectors.interface import Batch, Detections, Detector
 from aptdet_cli.detectors.options import VidtOptions
+from aptdet_cli.detectors.padded import PaddedTargets
 from aptdet_cli.detectors.vidt.body import Body
 from aptdet_cli.detectors.vidt.masks import COEFFICIENTS, MASK_SIDE, PRIOR_LOGIT, MaskCoder, TokenLabeller
 from aptdet_cli.detectors.vidt.neck import Decoder, PyramidFusion, three_layers
@@ -56,16 +57,10 @@ class Vidt(Detector):
         iou_loss = F.binary_cross_entropy_with_logits(
             iou_logits[matches.queries][:, 0], matched_ious(boxes, matches), reduction="sum"
         )
-        codes, masked = (
-            pad_rows(list(parts))[matches.rows]
-            for parts in zip(*map(self._codes, batch.targets), strict=True)
-        )
+        targets = PaddedTargets.of(batch.targets)
+        codes, masked = self._codes(targets)[matches.rows], targets.have_masks()[matches.rows]
         mask_errors = (self.mask_head(queries[matches.queries]) - codes).abs().mean(1)
-        token_losses = [
-            self.token_labeller([level[image] for level in maps], target, size, batch.pixels.shape[2])
-            for image, (target, size) in enumerate(zip(batch.targets, batch.sizes, strict=True))
-        ]
-        focal, dice = TOKEN_WEIGHT * torch.stack(token_losses).sum(0)
+        focal, dice = TOKEN_WEIGHT * self.token_labeller(maps, targets, batch)
         sums = {"class": focal_class_loss(logits, boxes, batch.targets, matches)}
         sums |= box_losses(boxes, scales, matches)
         sums |= {"iou": IOU_WEIGHT * iou_loss, "mask": MASK_WEIGHT * (mask_errors * masked).sum()}
@@ -93,8 +88,8 @@ class Vidt(Detector):
         ]
         return maps, sets, scales
 
-    def _codes(self, target: Target) -> tuple[Tensor, Tensor]:
-        """Each box's mask code [n, coefficients], and [n] whether it has a mask."""
-        rows = torch.arange(len(target.boxes), device=target.boxes.device)
-        crops = target_masks(target, rows, target.boxes, MASK_SIDE)
-        return self.mask_coder.encode(crops), has_mask(target.masks, rows)
+    def _codes(self, targets: PaddedTargets) -> Tensor:
+        """Each box's mask code, [B, n, coefficients]."""
+        boxes = targets.boxes.flatten(0, 1)
+        crops = crop_masks(targets.masks.flatten(0, 1), boxes, boxes, (MASK_SIDE, MASK_SIDE))
+        return self.mask_coder.encode(crops.float()).unflatten(0, targets.labels.shape)
