@@ -105,5 +105,5 @@ def test_extending_keeps_the_papers_schedules(name, batch, epochs, rate, drop_ep
 
 
 def test_the_papers_recipes_never_fall_back_on_label_trained_weights():
-    papers = [name for name in recipe_names() if not name.startswith(("quick", "cassl", "accurate"))]
+    papers = [name for name in recipe_names() if not name.startswith(("quick", "cassl", "accurate", "fast"))]
     assert papers and all(load_recipe(name).model.weights != "hub" for name in papers)

@@ -7,9 +7,10 @@ from torch.nn.functional import avg_pool2d
 from torchvision.ops import box_iou, generalized_box_iou_loss, nms
 
 from aptdet_cli.detectors.box_ops import giou_loss, paired_iou, shift
+from aptdet_cli.detectors.dense.nms import SAME_GUESS, cluster_nms, matrix_nms
 from aptdet_cli.detectors.lite.edge_features import Scene, contrast_of, cues_around
 from aptdet_cli.detectors.lite.edge_head import GRID, REACH, EdgeHead
-from aptdet_cli.detectors.lite.ops import SAME_GUESS, cluster_nms, draw_rows, highest_overlap
+from aptdet_cli.detectors.lite.ops import draw_rows
 from aptdet_cli.training.muon import orthogonalise
 
 SIDE = 96
@@ -42,8 +43,14 @@ def test_cluster_nms_starts_with_what_torchvisions_nms_keeps(seed):
 
 def test_a_box_overlaps_only_better_ones_of_its_group():
     boxes = torch.tensor([[0, 0, 10, 10], [20, 0, 30, 10], [0, 0, 10, 5], [20, 0, 30, 10]]).float()
-    assert highest_overlap(boxes, torch.zeros(4)).tolist() == [0, 0, 0.5, 1]
-    assert highest_overlap(boxes, torch.tensor([0, 0, 0, 1])).tolist() == [0, 0, 0.5, 0]
+    scores = torch.tensor([[0.9, 0.0], [0.8, 0.0], [0.7, 0.0], [0.0, 0.6]])
+
+    def kept(across_classes):
+        rows, _, best = matrix_nms(boxes, scores, 4, across_classes, 0.9, lambda s, iou: s * (1 - iou))
+        return dict(zip(rows.tolist(), best.tolist(), strict=True))
+
+    assert kept(False) == pytest.approx({0: 0.9, 1: 0.8, 3: 0.6, 2: 0.35})
+    assert kept(True) == pytest.approx({0: 0.9, 1: 0.8, 2: 0.35})
 
 
 def test_the_giou_loss_is_torchvisions():

@@ -191,6 +191,7 @@ def test_results_may_lie_beside_the_makefile(project):
     ("words", "complaint"),
     [
         (["finetune"], "needs LABELS=FILE"),
+        (["fast"], "needs LABELS=FILE"),
         (["cassl", "NAMES=names.csv"], "needs LABELS=FILE"),
         (["finetune", "NAMES=nowhere.csv"], "cannot read the NAMES"),
         (["gallery", "FINETUNE_FROM=stage9"], "stage9.h5 is neither"),
@@ -210,4 +211,12 @@ def test_the_manual_s_new_stage_joins_the_pipeline(project):
     (stage,) = re.findall(r"```make\n(.*?)```", manual, re.DOTALL)
     project.write("Makefile", project.read("Makefile").replace("detector := finetune\n", stage))
     done = project.make("finetune", "LABELS=labels.json")
-    assert runs(done)[-2:] == ["out/finetune", "out/student"] and done.stdout.endswith("out/student.html\n")
+    assert runs(done)[-2:] == ["out/finetune", "out/polished"] and done.stdout.endswith("polished.html\n")
+
+
+def test_the_fast_student_learns_from_the_fine_tuned_detector(project):
+    done = project.make("fast", *LABELLED)
+    assert runs(done) == ["out/stage1", "out/finetune", "out/fast"] and done.stdout.endswith("fast.html\n")
+    assert call_that_makes(done, "finetune.h5").startswith("relabel out/finetune out/images.txt ")
+    assert " out/finetune.h5 --recipe fast " in call_that_makes(done, "fast")
+    assert runs(project.make("fast", *LABELLED, "FAST_RECIPE=other")) == ["out/fast"]

@@ -105,6 +105,11 @@ def test_weights_are_tried_before_anything_is_queued(project, failing):
     assert done.jobs == [] and "nothing is queued" in done.stderr
 
 
+def test_the_student_s_weights_are_tried_too(project):
+    done = submit(project, "TARGETS=fast LABELS=labels.json", FAIL="--encoder fast", status=1)
+    assert done.jobs == [] and "fast: its backbone cannot be loaded" in done.stderr
+
+
 def test_a_refused_job_cancels_those_before_it(project):
     assert "refused the stage1 job" in submit(project, HOLD="yes", REFUSE="name=stage1", status=1).stderr
     assert project.read("cancelled").split() == ["1", "2"]

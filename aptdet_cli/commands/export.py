@@ -9,7 +9,7 @@ from aptdet_cli.commands import options
 TARGETS = {
     "transformers": ("deformable-detr", "rf-detr"),
     "torchvision": ("mask-rcnn",),
-    "onnx": ("lite",),
+    "onnx": ("lite", "nano"),
     "timm": (),
 }
 
@@ -42,7 +42,7 @@ def export(run: Path, target: str, output: Path, **for_onnx: float | None) -> No
     torchvision takes a mask-rcnn run. PATH is a state dict, and the Python code that builds the model
     for it goes to standard output.
 
-    onnx takes a run of the default detector, lite, and needs the extra aptdet[onnx]. The model takes an
+    onnx takes a run of lite, the default, or of nano, and needs the extra aptdet[onnx]. The model takes an
     image of any size and gives its final boxes. It is checked with onnxruntime before it is written.
 
     timm takes the backbone of any run. PATH ends in .safetensors, and `featurize --weights` reads it too.

@@ -21,6 +21,12 @@ class FcosOptions(Settings):
 
 
 @dataclass(frozen=True)
+class NanoOptions(Settings):
+    width: PositiveInt = key(64, "channels of the pyramid and the head")
+    convs: PositiveInt = key(2, "in each level's tower")
+
+
+@dataclass(frozen=True)
 class RcnnOptions(Settings):
     width: PositiveInt = key(256, "channels of the pyramid and the mask head")
     hidden: PositiveInt = key(1024, "width of the box head's two linear layers")

@@ -1,4 +1,4 @@
-"""The default detector as one ONNX file: an image of any size goes in, and its final boxes come out."""
+"""`lite` or `nano` as one ONNX file: an image of any size goes in, and its final boxes come out."""
 
 import contextlib
 import io
@@ -77,8 +77,7 @@ class _Detections(nn.Module):
 
     def forward(self, pixels: Tensor, size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """[1, 3, H, W] from 0 to 1, and the original's [4] width, height, width and height."""
-        features = self.detector.features(self.detector.backbone_maps(pixels), pixels)
-        boxes, scores = self.detector.candidates(features, self.limit)
+        boxes, scores = self.detector.candidates_in(pixels, self.limit)
         rows, labels, scores = self.detector.suppress(boxes[0], scores[0], self.limit, self.across_classes)
         x, y = boxes[0, rows].view(-1, 2, 2).unbind(dim=2)
         shares = torch.stack([x / pixels.shape[3], y / pixels.shape[2]], dim=2).flatten(1)

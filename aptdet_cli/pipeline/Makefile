@@ -36,6 +36,12 @@ $(call step,named.h5,cpu,$(if $(labels),train-labels.h5) $(FINETUNE_FROM).h5 NAM
 $(call step,finetune,train,$(if $(names),named.h5,train-labels.h5) $(FINETUNE_FROM) images.txt FINETUNE_RECIPE VAL SEED):
 	$(finetune) $< --init $(OUT)/$(FINETUNE_FROM) --unlabelled $(OUT)/images.txt --seed $(SEED) $(validate)
 
+# For real time, a small convolutional student learns what that detector finds.
+$(call step,finetune.h5,shards,finetune images.txt):
+	$(relabel) --min-score 0.25
+$(call step,fast,train,finetune.h5 FAST_RECIPE VAL SEED):
+	$(train) $< $(moved) $(call recipe_option,FAST_RECIPE) --seed $(SEED) $(validate)
+
 # The run that `make finetune` scores and names.
 detector := finetune
 include $(here)make/targets.mk

@@ -54,7 +54,9 @@ class Feed:
         self.detector.eval()
         self.cache = FeatureCache(self.detector, self.shared_cache) if self._can_store_maps() else None
         count = len(self.plan.labels.images)
-        stored = bool(self.plan.unlabelled or (self.cache and count <= recipe.input.stored_images))
+        # Without maps to store, plain images are still worth storing decoded, but views would only repeat.
+        worthwhile = (self.cache or not recipe.input.views) and count <= recipe.input.stored_images
+        stored = bool(self.plan.unlabelled or worthwhile)
         if not stored and self.cache and recipe.input.stored_images and self.ranks.device.type == "cpu":
             log.warning(
                 "%d images are over input.stored_images, so the backbone runs at every step, and steps "
@@ -128,13 +130,11 @@ class Feed:
 
     def _views(self, labels: Boxes, name: str) -> StoredViews:
         recipe, ranks, images = self.recipe, self.ranks, len(labels.images)
-        count = images
-        if recipe.input.views:
-            wanted = sum(map(self.scale.tile_count, labels.images.sizes.tolist())) if len(labels) else images
-            wanted *= VIEWS_OF_LABELLED if len(labels) and labels.scores is None else 1
-            wanted = max(recipe.input.views, min(round(wanted), recipe.input.stored_images))
-            samples = self.plan.run.origin["steps"] * recipe.schedule.batch
-            count = max(images, min(wanted, samples // LEAST_USES))
+        wanted = sum(map(self.scale.tile_count, labels.images.sizes.tolist())) if len(labels) else images
+        wanted *= VIEWS_OF_LABELLED if recipe.input.views and len(labels) and labels.scores is None else 1
+        wanted = max(recipe.input.views, min(round(wanted), recipe.input.stored_images))
+        samples = self.plan.run.origin["steps"] * recipe.schedule.batch
+        count = max(images, min(wanted, samples // LEAST_USES))
         views = StoredViews(self.scratch / name, count)
         settings = recipe.augment if recipe.input.views else Augment(flip=0)
         views.fill(

@@ -1,27 +1,16 @@
 """The first stage of `lite`: an FPN whose points each predict a box and its objectness, as in FCOS."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
 
+from aptdet_cli.detectors.dense.points import Points, start_at_prior
 from aptdet_cli.detectors.lite.options import LiteOptions
 from aptdet_cli.detectors.lite.pixel_path import GROUPS, PixelPath
 
 LEVELS = 4  # from half the backbone's stride to four times it
-BOX_STRIDES = 5.0  # the size of box that suits a level, in its strides
-PRIOR_LOGIT = -4.0
 DIRECTIONS = [(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y]
 NEIGHBOURS = [(x * reach, y * reach) for x, y in DIRECTIONS for reach in (1, 2, 3, 5, 8)]
-
-
-@dataclass
-class Points:
-    centres: Tensor  # [P, 2] x y in pixels
-    strides: Tensor  # [P]
-    logits: Tensor  # [B, P] objectness
-    boxes: Tensor  # [B, P, 4] x1 y1 x2 y2
 
 
 def _layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
@@ -52,10 +41,8 @@ class DenseHead(nn.Module):
         self.fine_mix = _layer(fine_width, fine_width)
         self.fine_tower = _layer(fine_width, fine_width)
         self.fine_predict = nn.Conv2d(fine_width, 5, 1)
-        for layer in (self.predict, self.fine_predict):
-            assert layer.bias is not None
-            nn.init.normal_(layer.weight, std=0.01)
-            layer.bias.data.copy_(torch.tensor([PRIOR_LOGIT, 0, 0, 0, 0]))
+        start_at_prior(self.predict)
+        start_at_prior(self.fine_predict)
         self.to(memory_format=torch.channels_last)
 
     def forward(
@@ -80,16 +67,8 @@ class DenseHead(nn.Module):
             levels[finer] = levels[finer] + _doubled(levels[finer + 1], levels[finer])
         fine = self.fine_mix(fine + _doubled(self.lateral(levels[0]), fine))
         outputs = [self.fine_predict(self.fine_tower(fine)), *(self.predict(self.tower(x)) for x in levels)]
-        return self._decode(outputs), fine, self.pixel_path.details(finest, fine) if self.pixel_path else None
-
-    def _decode(self, outputs: list[Tensor]) -> Points:
-        """Each level's [B, 5, h, w]: a logit, and the logarithms of the distances to a box's sides."""
-        places = [_places(output, self.stride * 2.0 ** (level - 1)) for level, output in enumerate(outputs)]
-        centres, strides = torch.cat(places).split([2, 1], dim=1)
-        flat = torch.cat([output.flatten(2) for output in outputs], dim=2).mT.float()  # [B, P, 5]
-        reach = flat[..., 1:].clamp(-4, 4).exp() * strides * BOX_STRIDES / 2
-        boxes = torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=2)
-        return Points(centres, strides[:, 0], flat[..., 0], boxes)
+        details = self.pixel_path.details(finest, fine) if self.pixel_path else None
+        return Points.of(outputs, self.stride / 2), fine, details
 
     def _self_similarity(self, maps: Tensor) -> Tensor:
         """[B, neighbours, h, w]: each cell's cosine with cells around it.
@@ -109,10 +88,3 @@ class DenseHead(nn.Module):
 
 def _doubled(coarse: Tensor, like: Tensor) -> Tensor:
     return interpolate(coarse, scale_factor=2.0, mode="bilinear")[:, :, : like.shape[2], : like.shape[3]]
-
-
-def _places(output: Tensor, stride: float) -> Tensor:
-    """[h * w, 3]: x, y and stride of each cell."""
-    rows, columns = (torch.arange(side, device=output.device) + 0.5 for side in output.shape[2:])
-    y, x = torch.meshgrid(rows, columns, indexing="ij")
-    return torch.stack([x, y, torch.ones_like(x)], dim=2).flatten(0, 1) * stride

@@ -7,9 +7,10 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from aptdet_cli.detectors.box_ops import crop_masks, giou_loss, in_any, paired_iou, take_rows
+from aptdet_cli.detectors.dense.losses import dense_losses
+from aptdet_cli.detectors.dense.matcher import match_points
 from aptdet_cli.detectors.interface import Batch
 from aptdet_cli.detectors.lite.mask_head import MASK_SIDE
-from aptdet_cli.detectors.lite.matcher import match_points
 from aptdet_cli.detectors.lite.ops import draw_rows
 from aptdet_cli.detectors.padded import Noise, PaddedTargets
 
@@ -21,7 +22,6 @@ LOSS_WEIGHTS = {
     **{"corrected box": 2.0, "class": 0.25, "iou": 1.0},  # the RoI head
     **{"edges": 0.25, "edge iou": 1.0, "mask": 1.0},
 }
-POINTS_PER_BOX = 6  # about so many points learn each box; a constant keeps the loss equal on any ranks
 # Boxes an image that each head learns from: around labels, and among the dense head's own best.
 ROI_POSITIVES, ROI_PROPOSALS = 32, 32
 EDGE_POSITIVES, EDGE_PROPOSALS = 16, 8
@@ -34,23 +34,14 @@ ROI_IOUS, EDGE_IOUS = (0.3, 0.9), (0.4, 0.95)  # the IoUs that each head should 
 def lite_losses(model: "Lite", features: "Features", batch: Batch, noise: Noise) -> dict[str, Tensor]:
     targets, points = PaddedTargets.of(batch.targets), features.points
     targets.boxes[..., 2:] += (targets.weights == 0)[..., None]  # padding is one pixel, at the origin
-    nearest, matched = match_points(points, targets)
-    owners = torch.arange(nearest.shape[1], device=nearest.device)[:, None].expand_as(nearest).flatten(1)
-    sureness = matched * targets.weights[..., None]
-    shares = (sureness / matched.sum(dim=2, keepdim=True).clamp(min=1)).flatten(1)  # of a box, to its points
-    first, truth = take_rows(points.boxes, nearest.flatten(1)), take_rows(targets.boxes, owners)
+    matches = match_points(points, targets)
+    sums = dense_losses(points, matches, targets.crowds)
 
-    ious = sureness.flatten(1) * paired_iou(first.detach(), truth)
-    quality = torch.zeros_like(points.logits).scatter_reduce(1, nearest.flatten(1), ious, "amax")
-    counted = (quality > 0) | ~in_any(points.centres[None], targets.crowds)
-    sums = {"objectness": (quality_focal_loss(points.logits, quality) * counted).sum() / POINTS_PER_BOX}
-    sums["box"] = (giou_loss(first, truth) * shares).sum()
-
-    rows = draw_rows(shares, ROI_POSITIVES, noise(1))
-    starts = noise.jitter(take_rows(first.detach(), rows), ROI_JITTER)
+    rows = draw_rows(matches.shares, ROI_POSITIVES, noise(1))
+    starts = noise.jitter(take_rows(points.boxes.detach(), matches.points.gather(1, rows)), ROI_JITTER)
     boxes, class_logits, _ = model.roi_head(features, starts)
-    labels, share = targets.labels.gather(1, owners.gather(1, rows)), shares.sum(dim=1) / ROI_POSITIVES
-    sums["corrected box"] = (giou_loss(boxes, take_rows(truth, rows)).sum(dim=1) * share).sum()
+    labels, share = matches.labels.gather(1, rows), matches.shares.sum(dim=1) / ROI_POSITIVES
+    sums["corrected box"] = (giou_loss(boxes, take_rows(matches.boxes, rows)).sum(dim=1) * share).sum()
     sums["class"] = (cross_entropy(class_logits.mT, labels, reduction="none").sum(dim=1) * share).sum()
 
     losses = {name: total / batch.box_count for name, total in sums.items()}
@@ -63,12 +54,6 @@ def lite_losses(model: "Lite", features: "Features", batch: Batch, noise: Noise)
     if model.masks:
         losses["mask"] = _mask_loss(model, features, batch, targets, noise)
     return {name: LOSS_WEIGHTS[name] * loss for name, loss in losses.items()}
-
-
-def quality_focal_loss(logits: Tensor, quality: Tensor) -> Tensor:
-    """Generalized Focal Loss's: learn the IoU that each point's box reaches, with easy points turned down."""
-    errors = binary_cross_entropy_with_logits(logits, quality, reduction="none")
-    return errors * (logits.sigmoid() - quality).square()
 
 
 def _iou_loss(

@@ -15,18 +15,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, layer_norm
-from torchvision.ops import nms
 
 from aptdet_cli.amp import frozen_precision
 from aptdet_cli.backbones import Backbone
 from aptdet_cli.detectors.box_ops import shift, take_rows
+from aptdet_cli.detectors.dense.nms import box_voting, cluster_nms, matrix_nms
+from aptdet_cli.detectors.dense.points import Points
 from aptdet_cli.detectors.interface import Batch, Detections, Detector
-from aptdet_cli.detectors.lite.dense_head import DenseHead, Points
+from aptdet_cli.detectors.lite.dense_head import DenseHead
 from aptdet_cli.detectors.lite.edge_features import Scene
 from aptdet_cli.detectors.lite.edge_head import EdgeHead
 from aptdet_cli.detectors.lite.losses import lite_losses
 from aptdet_cli.detectors.lite.mask_head import MaskHead
-from aptdet_cli.detectors.lite.ops import box_voting, cluster_nms, highest_overlap
 from aptdet_cli.detectors.lite.options import LiteOptions
 from aptdet_cli.detectors.lite.pixel_path import DETAIL_CHANNELS
 from aptdet_cli.detectors.lite.roi_features import ROI_GRID, gaussian_pool, roi_sample
@@ -152,6 +152,10 @@ class Lite(Detector):
             )
         return results
 
+    def candidates_in(self, pixels: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+        """In the caller's precision, for ONNX."""
+        return self.candidates(self.features(self.backbone_maps(pixels), pixels), limit)
+
     def candidates(self, features: Features, limit: int) -> tuple[Tensor, Tensor]:
         """Boxes [B, K, 4] and scores [B, K, classes], before NMS."""
         finalists = max(100, 3 * limit // 2) if self.iou else max(300, 2 * limit)
@@ -180,24 +184,14 @@ class Lite(Detector):
         self, boxes: Tensor, scores: Tensor, limit: int, across_classes: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
         """One image's candidates -> the rows, labels and scores of its detections, best first."""
-        if across_classes:
-            rows = torch.arange(len(boxes), device=boxes.device)
-            labels, scores, groups = scores.argmax(dim=1), scores.sum(dim=1), torch.zeros_like(rows)
-        else:
-            scores, pairs = scores.flatten().topk(torch.sym_min(scores.numel(), max(1600, 2 * limit)))
-            rows, labels = pairs // self.num_classes, pairs % self.num_classes
-            groups = labels
+
+        def decay(scores: Tensor, overlaps: Tensor) -> Tensor:
+            if self.iou:
+                return (scores * torch.exp(-overlaps.square() / SOFT_NMS_SIGMA)) ** SCORE_POWER
+            return scores * (1 - overlaps.square()) if across_classes else scores
+
         threshold = NMS_IOU_ACROSS if across_classes else SOFT_NMS_IOU if self.iou else NMS_IOU
-        # Groups are moved apart, as `batched_nms` does for few boxes. For many it loops, which ONNX cannot.
-        kept = nms(boxes[rows] + groups[:, None] * (boxes.max() - boxes.min() + 1), scores, threshold)
-        rows, labels, scores = rows[kept], labels[kept], scores[kept]
-        overlaps = highest_overlap(boxes[rows], groups[kept]).square()  # Matrix NMS, without its compensation
-        if self.iou:
-            scores = (scores * torch.exp(-overlaps / SOFT_NMS_SIGMA)) ** SCORE_POWER
-        elif across_classes:
-            scores = scores * (1 - overlaps)
-        best = scores.argsort(descending=True)[:limit]
-        return rows[best], labels[best], scores[best]
+        return matrix_nms(boxes, scores, limit, across_classes, threshold, decay)
 
     def _balance(self, maps: Tensor) -> Tensor:
         """Channels at one scale. A few of a ViT's are twenty times the rest, and would drown them."""

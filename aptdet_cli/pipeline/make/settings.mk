@@ -14,6 +14,7 @@ PROPOSE ?=
 CLUSTER ?=
 RECIPE ?= quick
 FINETUNE_RECIPE ?=
+FAST_RECIPE ?= fast
 LABELLER_RECIPE ?=
 WARMUP_RECIPE ?= quick-cassl-warmup
 CASSL_FROM ?=
@@ -28,6 +29,7 @@ make stage1    a detector trained on them
 make stage2    a detector trained on stage 1's own labels, and a report
 make gallery   a page of what it found, on which to type NAMES
 make finetune  a detector of real classes, from NAMES, LABELS or both, and its report
+make fast      a small detector for real time, which learns from that one
 make cassl     CA-SSL on LABELS and IMAGES; CASSL_FROM=stage2 starts it from stage 2
 make compare   AP by number of labelled images, with and without pretraining
 
@@ -38,7 +40,7 @@ LABELS=FILE    real boxes to learn from
 VAL=FILE       real boxes to score on; nothing is trained on their photos
 OUT=DIR        where everything goes (default: out)
 RECIPE=NAME    the pretraining recipe, or a TOML file (default: quick)
-FINETUNE_RECIPE, LABELLER_RECIPE, WARMUP_RECIPE    likewise, for the later stages
+FINETUNE_RECIPE, FAST_RECIPE, LABELLER_RECIPE, WARMUP_RECIPE    likewise, for the later stages
 FINETUNE_FROM  the stage that gallery and finetune start from (now: $(FINETUNE_FROM))
 FEATURIZE, PROPOSE, CLUSTER    more options for those commands
 FRACTIONS, SEEDS, STARTS       what compare tries; the starts are none, long, stage1, stage2,
@@ -63,7 +65,7 @@ $(error LABELS= and VAL= need IMAGES= too: the folder of images to pretrain on)
 endif
 # OUT is the sample's if its list names only the sample's images, or if it holds no result yet.
 ifneq ($(if $(wildcard $(OUT)/images.txt),$(shell grep -vm1 '/sample/train/train-[0-9]*\.jpg$$' $(OUT)/images.txt),$(wildcard \
-  $(addprefix $(OUT)/,proposals* stage* finetune* cassl* compare* gallery* report.html))),)
+  $(addprefix $(OUT)/,proposals* stage* finetune* fast* cassl* compare* gallery* report.html))),)
 $(error $(OUT) holds work on your own images; give IMAGES= again, or another OUT= for the sample)
 endif
 endif
@@ -82,7 +84,7 @@ val := $(call quoted,VAL)
 ifeq ($(labels),)
 ifneq ($(filter cassl compare,$(goals)),)
 $(error make $(goals) needs LABELS=FILE: real boxes to learn from)
-else ifeq ($(filter finetune,$(goals))$(names),finetune)
+else ifneq ($(if $(names),,$(filter finetune fast,$(goals))),)
 $(error make $(goals) needs LABELS=FILE, real boxes to learn from, or NAMES=FILE, saved from `make gallery`)
 endif
 endif

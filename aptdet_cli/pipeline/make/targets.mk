@@ -38,7 +38,7 @@ $1: $(call results,$2 $2-found.h5 $2.html)
 	@echo "Report: $$(OUT)/$2.html"
 endef
 
-targets := stage0 stage1 pretrain stage2 gallery finetune cassl compare
+targets := stage0 stage1 pretrain stage2 gallery finetune fast cassl compare
 .PHONY: help $(targets)
 ifdef APTDET_PLAN
 $(targets): SHELL := true
@@ -59,6 +59,7 @@ gallery: $(call results,gallery.html gallery.json)
 	@echo "Gallery: $<"
 	@echo "Name its tiles and save them. Then, with the same settings: make finetune NAMES=names.csv"
 $(eval $(call reported,finetune,$(detector)))
+$(eval $(call reported,fast,fast))
 
 ifneq ($(filter cassl compare,$(goals)),)
 include $(here)make/cassl.mk

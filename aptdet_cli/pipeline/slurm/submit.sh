@@ -77,15 +77,19 @@ plan=("$state"/plan/*)
 
 # Weights are fetched and tried on a few images here, and not after hours in the queue.
 featurize_some() { $APTDET featurize "$IMAGES" --shard "0/$((images / 4 + 1))" "$@" --device cpu --quiet; }
-recipe_value() { $APTDET recipes "${RECIPE:-quick}" | sed -n "s/^$1 = \"\([^\"]*\)\".*/\1/p"; }
+recipe_value() { $APTDET recipes "$1" | sed -n "s/^$2 = \"\([^\"]*\)\".*/\1/p"; }
+try_backbone() {
+  [[ $(recipe_value "$1" weights) == none ]] ||
+    featurize_some --encoder "$(recipe_value "$1" backbone)" --weights "$(recipe_value "$1" weights)" --size 224 >/dev/null ||
+    fail "$1: its backbone cannot be loaded, so nothing is queued"
+}
 if grep -q 'command=.* featurize ' "${plan[@]}"; then
   featurize_some ${FEATURIZE[@]+"${FEATURIZE[@]}"} | $APTDET propose ${PROPOSE[@]+"${PROPOSE[@]}"} --device cpu --quiet >/dev/null ||
     fail "$settings: FEATURIZE or PROPOSE failed on the first images, so nothing is queued"
 fi
-if [[ $(grep -h 'command=.* train ' "${plan[@]}" | grep -v -e ' --init ') && $(recipe_value weights) != none ]]; then
-  featurize_some --encoder "$(recipe_value backbone)" --weights "$(recipe_value weights)" --size 224 >/dev/null ||
-    fail "$RECIPE: its backbone cannot be loaded, so nothing is queued"
-fi
+from_backbones=$(grep -h 'command=.* train ' "${plan[@]}" | grep -v -e ' --init ' || true)
+[[ -z $(grep -vF " -o $OUT/fast " <<<"$from_backbones") ]] || try_backbone "${RECIPE:-quick}"
+[[ $from_backbones != *" -o $OUT/fast "* ]] || try_backbone "${FAST_RECIPE:-fast}"
 
 # submit NAME GPUS_PER_NODE [SBATCH_OPTION...]: queue $step, to start when the jobs in $after have succeeded.
 submit() {
