@@ -26,8 +26,10 @@ ROWS = {
     "all": "pretraining, and every label",
     "names": "a simulated user's names, and no box",
     "names-and-ten": "those names, and ten photos",
+    "wrong-names": "those names, with one in ten changed to another class",
+    "fast": "the student of `default`: what `make fast` does",
 }
-WITHOUT_DRAWS = ("all", "names")
+WITHOUT_DRAWS = ("all", "names", "wrong-names")
 QUICK_IMAGES, QUICK_STEPS = 60, 300
 ALL = "_annotations.coco.json"
 
@@ -63,26 +65,33 @@ class Trial:
         length = ("--steps", QUICK_STEPS) if self.quick else ()
         if number == 2:
             return self.train(
-                "stage2", self.relabelled(), "--init", self.stage(1), "--recipe", self.recipe, *length
+                "stage2",
+                self.relabelled(self.stage(1)),
+                "--init",
+                self.stage(1),
+                "--recipe",
+                self.recipe,
+                *length,
             )
-        found = self.file(
-            "proposals.h5", "aptdet featurize {images} | aptdet propose", images=self.data / "train"
-        )
-        labels = self.file("stage0.h5", "aptdet cluster {found}", found=found)
-        return self.train("stage1", labels, "--recipe", self.recipe, *length)
+        return self.train("stage1", self.stage0(), "--recipe", self.recipe, *length)
 
-    def relabelled(self) -> Path:
+    def stage0(self) -> Path:
+        line = "aptdet featurize {images} | aptdet propose"
+        found = self.file("proposals.h5", line, images=self.data / "train")
+        return self.file("stage0.h5", "aptdet cluster {found}", found=found)
+
+    def relabelled(self, run: Path, *options: str) -> Path:
+        line = " ".join(["aptdet relabel {run} {images} --cache {cache}", *options])
         return self.file(
-            "stage1.h5", "aptdet relabel {run} {images}", run=self.stage(1), images=self.data / "train"
+            f"{run.name}.h5", line, run=run, images=self.data / "train", cache=self.out / "cache"
         )
 
-    def named(self, name: str, labels: Path | None) -> Path:
-        boxes, user = self.relabelled(), Path(__file__).with_name("naming.py")
+    def named(self, name: str, labels: Path | None, wrong: float) -> Path:
+        boxes, user = self.relabelled(self.stage(1)), Path(__file__).with_name("naming.py")
         tiles = self.file("gallery.json", "aptdet gallery {boxes} --json", boxes=boxes)
-        line = "{python} {user} {tiles} {truth}"
-        names = self.file(
-            "names.csv", line, python=sys.executable, user=user, tiles=tiles, truth=self.data / "train" / ALL
-        )
+        line = f"{{python}} {{user}} {{tiles}} {{truth}} --wrong {wrong}"
+        paths = {"python": sys.executable, "user": user, "tiles": tiles, "truth": self.data / "train" / ALL}
+        names = self.file("wrong-names.csv" if wrong else "names.csv", line, **paths)
         line = "aptdet name {boxes} --names {names}" + (" --labels {labels}" if labels else "")
         return self.file(f"{name}.h5", line, boxes=boxes, names=names, labels=labels)
 
@@ -91,6 +100,9 @@ class Trial:
             name_of(row, draw),
             self.data / "train" / (ALL if row == "all" else f"_ten-{draw}.json"),
         )
+        if row == "fast":
+            found = self.relabelled(self.run("default", draw), "--min-score 0.25")
+            return self.train(name, found, "--recipe", "fast")
         options: list[object] = ["--recipe", f"{self.recipe}-finetune"]
         if row in ("self-trained", "none", "long"):
             options += ["--model-of", self.recipe]
@@ -104,22 +116,26 @@ class Trial:
                 "--steps",
                 sum(json.loads((run / "run.json").read_text())["origin"]["steps"] for run in runs),
             ]
-        if row.startswith("names"):
-            labels = self.named(name, labels if row == "names-and-ten" else None)
+        if "names" in row:
+            labels = self.named(
+                name, labels if row == "names-and-ten" else None, 0.1 * (row == "wrong-names")
+            )
         return self.train(name, labels, *options)
 
     def score(self, row: str, draw: int) -> None:
-        name, truth = name_of(row, draw), self.data / "valid" / ALL
+        truth = self.data / "valid" / ALL
         if self.quick:  # ideas are tried on other photos of the training set, which keeps valid/ unseen
             source, ten = self.data / "train" / ALL, self.data / "train" / f"_ten-{draw}.json"
             share = QUICK_IMAGES / len(json.loads(source.read_text())["images"])
             line = f"aptdet subset {{source}} --without {{ten}} --fraction {share}"
             truth = self.file(f"held-out-{draw}.json", line, source=source, ten=ten)
+        self.evaluate(self.run(row, draw), truth)
+
+    def evaluate(self, run: Path, truth: Path) -> Path:
         line = "aptdet predict {run} {truth} --cache {cache}"
-        found = self.file(
-            f"{name}-found.h5", line, run=self.run(row, draw), truth=truth, cache=self.out / "cache"
-        )
-        self.file(f"{name}.json", "aptdet evaluate {found} --truth {truth} --json", found=found, truth=truth)
+        found = self.file(f"{run.name}-found.h5", line, run=run, truth=truth, cache=self.out / "cache")
+        line = "aptdet evaluate {found} --truth {truth} --json"
+        return self.file(f"{run.name}.json", line, found=found, truth=truth)
 
 
 def name_of(row: str, draw: int) -> str:

@@ -160,3 +160,18 @@ def test_suggestions_cover_the_pseudo_classes(tmp_path):
     write_boxes(replace(boxes, classes=replace(boxes.classes, clustering="one")), tmp_path / "pseudo.h5")
     chosen = json.loads(aptdet("subset", tmp_path / "pseudo.h5", "--suggest", 9).stdout)["images"]
     assert [image["file_name"] for image in chosen] == ["1.jpg", "0.jpg", "3.jpg", "2.jpg", "4.jpg"]
+
+
+def test_later_suggestions_seek_rare_and_uncertain_boxes_in_unlabelled_photos(tmp_path):
+    names, box = [f"{n}.png" for n in range(5)], [1, 1, 9, 9]
+    distinct_photos(tmp_path, *names)
+    labels = save(tmp_path / "labels.json", coco(names[:1], [(0, 0, box)] * 9 + [(0, 1, box)], "ab"))
+    rows = [(0, 1, box), (1, 0, box), (2, 1, box), (3, 1, box), (4, 1, box)]
+    found = read_boxes(save(tmp_path / "found.json", coco(names, rows, "ab")))
+    write_boxes(replace(found, scores=np.array([0.5, 0.5, 0.99, 0.5, 0.1])), tmp_path / "found.h5")
+    words = "subset", tmp_path / "found.h5", "--suggest", 9
+    chosen = json.loads(aptdet(*words, "--labels", labels).stdout)["images"]
+    assert [image["file_name"] for image in chosen] == ["3.png", "1.png", "2.png", "4.png"]
+    assert "give the labels so far" in aptdet(*words, status=1).stderr
+    other = save(tmp_path / "other.json", coco(names[:1], [(0, 0, box)], "z"))
+    assert "no box of the predictions' classes" in aptdet(*words, "--labels", other, status=1).stderr

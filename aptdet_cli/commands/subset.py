@@ -14,7 +14,8 @@ from aptdet_cli.commands import options
     help="Keep this share of the images.",
 )
 @click.option("--shots", type=click.IntRange(1), metavar="K", help="Keep K boxes of each class.")
-@click.option("--suggest", type=click.IntRange(1), metavar="N", help="Keep the N images to label first.")
+@click.option("--suggest", type=click.IntRange(1), metavar="N", help="Keep the N images to label next.")
+@click.option("--labels", type=options.PATH, metavar="BOXES", help="For --suggest: the labels so far.")
 @click.option("--classes", metavar="A,B,...", help="Keep only these classes, by name or id.")
 @click.option(
     "--without",
@@ -33,6 +34,7 @@ def subset(
     fraction: float | None,
     shots: int | None,
     suggest: int | None,
+    labels: Path | None,
     classes: str | None,
     without: tuple[Path, ...],
     rest: bool,
@@ -49,7 +51,8 @@ def subset(
     whose boxes all fit, since an object without its box is learnt as background.
 
     --suggest takes pseudo-labels from `aptdet cluster`, and keeps the images that together cover the
-    pseudo-classes best. Labelling those gives a better detector than labelling as many random ones.
+    pseudo-classes best. For later rounds it takes a fine-tuned run's predictions and --labels, and seeks
+    uncertain boxes of the classes and sizes that have few labels. No photo of --labels is suggested again.
 
     --classes drops the other classes and their boxes, and keeps every image. It applies before the others.
 
@@ -66,6 +69,7 @@ def subset(
       aptdet subset train.json --classes bird,bus,cow --shots 10 -o novel.json
       aptdet subset labels.json --without val.json -o train.json
       aptdet subset stage0.h5 --suggest 20 | aptdet list > to-label.txt
+      aptdet predict tuned photos | aptdet subset --suggest 20 --labels labels.json -o next.json
     """
     import logging
     from dataclasses import replace
@@ -73,6 +77,7 @@ def subset(
     import numpy as np
 
     from aptdet_cli.data import subsets
+    from aptdet_cli.data.labels import read_labels
     from aptdet_cli.data.suggesting import suggest_images
     from aptdet_cli.errors import UserError
     from aptdet_cli.files.provenance import MEASURED, PSEUDO_LABELS, made_by
@@ -88,14 +93,17 @@ def subset(
         raise click.UsageError("--rest needs --fraction, --shots, --suggest or --classes")
     if fraction and np.isnan(fraction):
         raise click.UsageError("--fraction nan is not a share")
+    if labels and not suggest:
+        raise click.UsageError("--labels is for --suggest")
     whole = boxes = read_boxes(source, images_dir)
-    if without:
-        boxes = subsets.without_photos(boxes, [find_images(images) for images in without])
+    labelled = read_labels(labels, None, class_agnostic=False) if labels else None
+    if dropped := [*map(find_images, without), *([labelled.images] if labelled else [])]:
+        boxes = subsets.without_photos(boxes, dropped)
     if classes:
-        labels = subsets.choose_classes(boxes.classes, classes)
+        chosen = subsets.choose_classes(boxes.classes, classes)
         if rest and not ways:
-            labels = np.setdiff1d(np.arange(len(boxes.classes)), labels)
-        boxes = subsets.only_classes(boxes, labels)
+            chosen = np.setdiff1d(np.arange(len(boxes.classes)), chosen)
+        boxes = subsets.only_classes(boxes, chosen)
     if ways:
         if fraction:
             images = subsets.fraction_of_images(boxes, fraction, seed)
@@ -103,9 +111,7 @@ def subset(
             images, wanted = subsets.shots_per_class(boxes, shots, seed)
             boxes = boxes if rest else boxes.keep(wanted)
         elif suggest:
-            if boxes.classes.clustering is None:
-                raise UserError(f"{source or 'standard input'}: has no pseudo-classes; run `aptdet cluster`")
-            images = suggest_images(boxes, suggest)
+            images = suggest_images(boxes, labelled, suggest, source or "standard input")
         boxes = boxes.take_images(np.setdiff1d(np.arange(len(boxes.images)), images) if rest else images)
     if not (len(boxes.images) and len(boxes.classes)):
         raise UserError(f"{source or 'standard input'}: nothing is left of it; keep more")
