@@ -79,6 +79,14 @@ def _ignore_stops(worker: int) -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
+def rows_of(batch: Batch, rows: slice) -> Batch:
+    """Some of its images, with the padding of the whole."""
+    maps = None if batch.maps is None else batch.maps[rows]
+    return replace(
+        batch, pixels=batch.pixels[rows], sizes=batch.sizes[rows], targets=batch.targets[rows], maps=maps
+    )
+
+
 def to_device(batch: Batch, device: torch.device) -> Batch:
     """With pixels from 0 to 1. Each column of the targets moves in one copy, whatever the batch's size."""
     targets = batch.targets

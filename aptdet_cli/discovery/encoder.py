@@ -148,14 +148,16 @@ def _shape(image: ImageFeatures) -> tuple[int, ...]:
     return image.arrays["pixels"].shape
 
 
-def common_shape(size: tuple[int, int], short_side: int, stride: int) -> tuple[int, int]:
+def common_shape(
+    size: tuple[int, int], short_side: int, stride: int, long_side: int | None = None
+) -> tuple[int, int]:
     """The width and height at the nearest of a few aspect ratios, so that mixed photos fill batches."""
     aspect = max(size) / min(size)
-    nearest = min(COMMON_ASPECTS, key=lambda common: abs(math.log(common / aspect)))
-    if aspect > 1.15 * LONGEST_ASPECT:
-        return resized_size(size, short_side, round(short_side * LONGEST_ASPECT), stride)
-    long, short = (max(1, round(side / stride)) * stride for side in (nearest * short_side, short_side))
-    return (long, short) if size[0] > size[1] else (short, long)
+    if aspect <= 1.15 * LONGEST_ASPECT:
+        nearest = min(COMMON_ASPECTS, key=lambda common: abs(math.log(common / aspect)))
+        long = round(nearest * 12)  # twelfths hold each of them exactly
+        size = (long, 12) if size[0] > size[1] else (12, long)
+    return resized_size(size, short_side, long_side or round(short_side * LONGEST_ASPECT), stride)
 
 
 def _decode(

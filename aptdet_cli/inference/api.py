@@ -13,7 +13,7 @@ from aptdet_cli.data.pictures import Picture
 from aptdet_cli.data.scale import scale_of
 from aptdet_cli.detectors.factory import load_model
 from aptdet_cli.errors import UserError
-from aptdet_cli.files.images import upright_rgb
+from aptdet_cli.files.images import BrokenImage, upright_rgb
 from aptdet_cli.files.tones import Tone
 from aptdet_cli.formats.runs import Run, open_finished_run
 from aptdet_cli.hardware import choose_device
@@ -66,11 +66,13 @@ class RunDetector:
         if not isinstance(images, list | tuple):
             return self([images], **choices)[0]  # type: ignore[list-item]
         predictor, found = self.predictor(**choices), []
-        for start in range(0, len(images), predictor.batch_size):
-            some = images[start : start + predictor.batch_size]
-            pictures = [_picture(image, predictor.scale.settings.tone) for image in some]
-            whole = [whole_pixels(picture, predictor.scale, self.model.pad_multiple) for picture in pictures]
-            found += predictor(pictures, whole)
+        scale, multiple = predictor.scale, self.model.pad_multiple
+        pictures = (_picture(image, scale.settings.tone) for image in images)
+        prepared = ((one, whole_pixels(one, scale, multiple, predictor.few_shapes)) for one in pictures)
+        for result in predictor.each(prepared):
+            if isinstance(result, BrokenImage):
+                raise result
+            found.append(result)
         return found
 
     def predictor(

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.utils.data import Dataset
 
 from aptdet_cli.boxes import Boxes, Classes, ImageSet, Masks, Ragged, offsets_of
@@ -25,11 +25,11 @@ from aptdet_cli.formats.runs import Run
 from aptdet_cli.hardware import usable_cores
 from aptdet_cli.inference.api import RunDetector
 from aptdet_cli.inference.found import Found
-from aptdet_cli.inference.predictor import USUAL_BOXES, Predictor, whole_pixels
+from aptdet_cli.inference.predictor import USUAL_BOXES, Predictor, Prepared, whole_pixels
 from aptdet_cli.progress import progress
 from aptdet_cli.recipes import recipe_of
 
-BATCHES_IN_CHUNK = 8  # photos come in many shapes, so a chunk of several batches fills them better
+CHUNK = 8  # pictures that a loader worker sends at once
 
 log = logging.getLogger(__name__)
 
@@ -39,16 +39,17 @@ class _Chunks(Dataset):
     images: ImageSet
     scale: Scale
     multiple: int
+    few_shapes: bool
 
-    def __getitem__(self, indices: range) -> dict[int, tuple[Picture, Tensor | None] | BrokenImage]:
-        loaded: dict[int, tuple[Picture, Tensor | None] | BrokenImage] = {}
-        for index in indices:
-            try:
-                picture = Picture.open(self.images.path(index), self.scale.settings.tone)
-                loaded[index] = picture, whole_pixels(picture, self.scale, self.multiple)
-            except BrokenImage as error:
-                loaded[index] = error
-        return loaded
+    def __getitem__(self, indices: range) -> list[Prepared | BrokenImage]:
+        return [self._prepared(index) for index in indices]
+
+    def _prepared(self, index: int) -> Prepared | BrokenImage:
+        try:
+            picture = Picture.open(self.images.path(index), self.scale.settings.tone)
+            return picture, whole_pixels(picture, self.scale, self.multiple, self.few_shapes)
+        except BrokenImage as error:
+            return error
 
 
 @dataclass
@@ -79,20 +80,11 @@ class Job:
 
     def _detect(self) -> Iterator[tuple[int, Found | BrokenImage]]:
         predictor, count = self.predictor, len(self.images)
-        step = 1 if predictor.batch_size == 1 else BATCHES_IN_CHUNK * predictor.batch_size
+        step = min(predictor.batch_size, CHUNK)
         chunks = (range(start, min(start + step, count)) for start in range(0, count, step))
-        dataset = _Chunks(self.images, predictor.scale, predictor.detector.pad_multiple)
+        dataset = _Chunks(self.images, predictor.scale, predictor.detector.pad_multiple, predictor.few_shapes)
         with closing(data_loader(dataset, chunks, predictor.device)) as loaded:
-            for chunk in loaded:
-                plain = [item for item in chunk.values() if isinstance(item, tuple) and item[1] is not None]
-                results = iter(predictor([item[0] for item in plain], [item[1] for item in plain]))
-                for index, item in chunk.items():
-                    if isinstance(item, tuple):
-                        try:  # a picture that needs tiles is decoded only now
-                            item = predictor([item[0]], [None])[0] if item[1] is None else next(results)
-                        except BrokenImage as error:
-                            item = error
-                    yield index, item
+            yield from enumerate(predictor.each(chain.from_iterable(loaded)))
 
     def _boxes(self, results: Iterable[tuple[int, Found]]) -> Boxes:
         read, sizes, runs = [], [], []
@@ -133,7 +125,8 @@ def plan_job(
     images, part = take_shard(images, shard)
     torch.set_num_threads(usable_cores())
     recipe, predictor = recipe_of(run), RunDetector(run, device).predictor(**choices)
-    if cache and recipe.schedule.freeze_backbone and len(images) <= recipe.input.stored_images:
+    stored = recipe.schedule.freeze_backbone and len(images) <= recipe.input.stored_images
+    if cache and stored and predictor.batch_size == 1:  # the cache runs the backbone image by image
         predictor = replace(predictor, cache=FeatureCache(predictor.detector, cache))
     return Job(
         replace(predictor, classes=classes or run.classes), images, origin | MEASURED | {"shard": part}
