@@ -16,12 +16,20 @@ def usable_cores() -> int:
     return min([cores, *(int(limit) for limit in limits if limit.isdecimal() and int(limit) > 0)])
 
 
-def choose_device(name: str | None) -> "torch.device":
-    """The device that `--device` names, or else the GPU if there is one or the job was given one."""
+def device_name(name: str | None) -> str:
+    """The one given with `--device`, or else the GPU if there is one or the job was given one."""
+    if name or _gpus_given():
+        return name or "cuda"
     import torch
 
-    given = _gpus_given()
-    wanted = name or ("cuda" if given or torch.cuda.is_available() else "cpu")
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def choose_device(name: str | None) -> "torch.device":
+    """The device of `device_name`, once it has been seen to work."""
+    import torch
+
+    given, wanted = _gpus_given(), device_name(name)
     try:
         device = torch.device(wanted)
         # Allocating works even on a card that this build has no kernels for, so compute something.

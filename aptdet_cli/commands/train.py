@@ -6,10 +6,27 @@ import click
 from aptdet_cli.commands import options
 
 
+def _print_default_recipe(context: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked:
+        from aptdet_cli.detectors import DEFAULT_DETECTOR, default_recipe
+        from aptdet_cli.hardware import device_name
+
+        click.echo(default_recipe(DEFAULT_DETECTOR, real_labels=False, on_gpu=device_name(None) == "cuda"))
+        context.exit()
+
+
 @click.command()
 @click.argument("boxes", type=options.PATH, required=False)
 @click.option("-o", "--output", type=options.PATH, metavar="RUN", required=True, help="The run's folder.")
 @click.option("--recipe", metavar="NAME_OR_FILE", help="Default: the detector's quick recipe.")
+@click.option(
+    "--default-recipe",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_default_recipe,
+    help="Print the name of this machine's default recipe for pretraining, and exit.",
+)
 @click.option("--detector", metavar="NAME", help="One that `aptdet recipes` lists. Default: lite.")
 @click.option("--backbone", metavar="NAME", help="A timm model, in place of the recipe's.")
 @click.option("--weights", metavar="FILE", help="The backbone's weights, or `none` to start from scratch.")
@@ -56,6 +73,9 @@ def train(**arguments: Any) -> None:
     With --init, all weights come from that run, but for the class layers if the classes differ. A
     built-in recipe's [model] then gives way to the run's, and a different one of your own is refused.
 
+    The default recipe is quick, or on a GPU quick-gpu, with -finetune for real labels. A run keeps the one
+    that it began with, on any device. A batch that does not fit the GPU is accumulated from parts.
+
     The default recipes choose their scale from the sizes of the boxes, and learn large images in crops.
     With --unlabelled, the default for real labels goes on for some rounds of self-training: the detector
     labels those images, and learns its surest boxes beside BOXES.
@@ -95,7 +115,7 @@ def train(**arguments: Any) -> None:
     for name in request.trackers:
         if not find_spec(name):
             raise UserError(f"--log-to {name}: it is not installed; pip install 'aptdet[{name}]'")
-    plan = plan_run(request) if world_size() == 1 else None  # a mistake is reported before torch loads
+    plan = plan_run(request) if world_size() == 1 else None  # most mistakes show before torch loads
 
     from aptdet_cli.training.job import train_run
 

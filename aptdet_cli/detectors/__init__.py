@@ -23,6 +23,7 @@ DETECTORS = {
     "deformable-detr": Entry("detr.deformable_detr:DeformableDetr", options.DeformableDetrOptions),
     "fcos": Entry("fcos:Fcos", options.FcosOptions),
     "mask-rcnn": Entry("rcnn.model:MaskRcnn", options.RcnnOptions),
+    "nano": Entry("nano:Nano", options.NanoOptions),
     "rf-detr": Entry("detr.rf_detr:RfDetr", options.RfDetrOptions),
     "vidt": Entry("vidt.model:Vidt", options.VidtOptions),
 }
@@ -34,9 +35,9 @@ def entry_of(detector: str) -> Entry:
     return DETECTORS[detector]
 
 
-def default_recipe(detector: str, real_labels: bool) -> str:
+def default_recipe(detector: str, real_labels: bool, on_gpu: bool = False) -> str:
     entry_of(detector)
-    name = "quick" if detector == DEFAULT_DETECTOR else f"quick-{detector}"
+    name = f"quick-{detector}" if detector != DEFAULT_DETECTOR else "quick-gpu" if on_gpu else "quick"
     return f"{name}-finetune" if real_labels and f"{name}-finetune" in recipe_names() else name
 
 

@@ -71,6 +71,8 @@ def _train(plan: Plan, detector: Detector, request: Request, ranks: Ranks) -> No
         convert_sync_batchnorm(detector)
     detector.to(ranks.device)
 
+    if not request.recipe:
+        log.info("recipe %s, by default; --recipe chooses another", run.origin["recipe"])
     model = f"{recipe.model.detector} on {recipe.model.backbone} ({run.origin['backbone pretraining']})"
     sizes = len(labels.images), len(run.classes), run.origin["steps"], schedule.batch
     log.info("%s: %d images, %d classes, %d steps of %d, on %s", model, *sizes, ranks.device)
@@ -84,6 +86,7 @@ def _train(plan: Plan, detector: Detector, request: Request, ranks: Ranks) -> No
     validate = None
     if validation:
         stored = feed.cache and len(validation.images) <= recipe.input.stored_images
+        stored = stored and ranks.device.type == "cpu"  # the cache runs the backbone image by image
         cache = FeatureCache(detector, request.cache or run.folder / OWN_CACHE) if stored else None
         validate = partial(_validate, Predictor(detector, run.classes, feed.scale, cache=cache), validation)
     run_loop(run, Stepper(detector, schedule, ranks), feed, validate, request)

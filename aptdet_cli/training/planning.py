@@ -1,4 +1,4 @@
-"""From what the user asked for to the run that answers it: its labels, recipe and identity. No torch."""
+"""From what the user asked for to the run that answers it: its labels, recipe and identity."""
 
 import hashlib
 import json
@@ -17,8 +17,18 @@ from aptdet_cli.detectors import DEFAULT_DETECTOR, default_recipe, with_all_opti
 from aptdet_cli.errors import UserError
 from aptdet_cli.files.identity import content_digests, fingerprint
 from aptdet_cli.files.provenance import made_by
-from aptdet_cli.formats.runs import Run, digest_of, dotted, file_digest, open_finished_run, stored_or_new
+from aptdet_cli.formats.runs import (
+    CARD,
+    Run,
+    digest_of,
+    dotted,
+    file_digest,
+    open_finished_run,
+    open_run,
+    stored_or_new,
+)
 from aptdet_cli.formats.sources import find_images
+from aptdet_cli.hardware import device_name
 from aptdet_cli.recipes import load_recipe, merge, override, recipe_of, users_values
 from aptdet_cli.recipes.schema import Recipe
 from aptdet_cli.training import launcher
@@ -88,14 +98,15 @@ def plan_run(request: Request) -> Plan:
         labels = hold_out(labels, validation, request.val)
         if request.val_classes:
             validation = _boxes_of_classes(validation, request.val_classes)
-    recipe = _choose_recipe(request, init, labels)
+    labels_digest = _digest_of_labels(labels)
+    source, recipe = _choose_recipe(request, init, labels, labels_digest)
     stated = users_values(request.recipe, request.all_overrides())
     if init:
         _check_model_is_kept(recipe, stated.get("model", {}), init)
     unlabelled = _unlabelled(request, recipe, labels, validation)
     weights = str(init.digest) if init else recipe.model.weights
     identity = {
-        "labels": _digest_of_labels(labels),
+        "labels": labels_digest,
         "images": _digest_of_images(labels.images),
         "unlabelled images": _digest_of_images(unlabelled) if unlabelled else "none",
         "recipe": digest_of(asdict(recipe)),
@@ -107,6 +118,7 @@ def plan_run(request: Request) -> Plan:
     origin = made_by("train", seed=request.seed) | {
         "steps": phases_of(recipe.schedule, len(labels.images), unlabelled is not None)[-1].stop,
         "images": len(labels.images),
+        "recipe": source,
         "labels": request.boxes and str(request.boxes.resolve()),
         "init": init and str(init.folder.resolve()),
     }
@@ -125,7 +137,7 @@ def _boxes_of_classes(validation: Boxes, names: str) -> Boxes:
     return validation
 
 
-def _choose_recipe(request: Request, init: Run | None, labels: Boxes) -> Recipe:
+def _choose_recipe(request: Request, init: Run | None, labels: Boxes, digest: str) -> tuple[str, Recipe]:
     """The named recipe or the detector's default, with the model of --init or --model-of, then overrides."""
     like = recipe_of(init) if init else load_recipe(request.model_of) if request.model_of else None
     if like and request.detector not in (None, like.model.detector):
@@ -134,12 +146,15 @@ def _choose_recipe(request: Request, init: Run | None, labels: Boxes) -> Recipe:
         )
     detector = like.model.detector if like else request.detector
     real_labels = labels.classes.clustering is None and labels.scores is None
-    source = request.recipe or default_recipe(detector or DEFAULT_DETECTOR, real_labels)
+    source = request.recipe or _default_recipe(request, detector or DEFAULT_DETECTOR, real_labels, digest)
     recipe = load_recipe(source)
     if like:
         recipe = replace(recipe if request.recipe else _at_scale_of(like, recipe), model=like.model)
     elif detector and detector != recipe.model.detector:
         recipe = replace(recipe, model=load_recipe(default_recipe(detector, real_labels)).model)
+    elif not request.recipe and "weights" in users_values(None, request.all_overrides()).get("model", {}):
+        # A file of weights must fit the same backbone on every device.
+        recipe = replace(recipe, model=load_recipe(default_recipe(recipe.model.detector, real_labels)).model)
     recipe = override(asdict(recipe), request.all_overrides(), source)
     schedule = recipe.schedule
     if not (schedule.steps or schedule.epochs or schedule.min_steps):
@@ -147,7 +162,20 @@ def _choose_recipe(request: Request, init: Run | None, labels: Boxes) -> Recipe:
     if schedule.batch < (world_size := launcher.world_size()):
         log.warning("the batch is raised from %d to %d, one image for each rank", schedule.batch, world_size)
         schedule = replace(schedule, batch=world_size)
-    return replace(recipe, model=with_all_options(recipe.model), schedule=schedule)
+    return source, replace(recipe, model=with_all_options(recipe.model), schedule=schedule)
+
+
+def _default_recipe(request: Request, detector: str, real_labels: bool, labels_digest: str) -> str:
+    """The one for this device, unless the output holds a run that began on these labels with the other."""
+    usual, for_gpu = (default_recipe(detector, real_labels, on_gpu) for on_gpu in (False, True))
+    if usual == for_gpu:
+        return usual
+    if (request.output / CARD).exists():
+        stored = open_run(request.output)
+        earlier = stored.origin.get("recipe", usual)  # older releases had only that default
+        if earlier in (usual, for_gpu) and stored.identity["labels"] == labels_digest:
+            return earlier
+    return for_gpu if device_name(request.device).startswith("cuda") else usual
 
 
 def _at_scale_of(like: Recipe, recipe: Recipe) -> Recipe:

@@ -6,12 +6,14 @@ from contextlib import nullcontext
 
 import torch
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from aptdet_cli.amp import mixed_precision
-from aptdet_cli.data.loading import to_device
+from aptdet_cli.data.loading import rows_of, to_device
 from aptdet_cli.detectors.factory import is_within
 from aptdet_cli.detectors.interface import Batch, Detector
+from aptdet_cli.errors import UserError
 from aptdet_cli.recipes.schema import Schedule
 from aptdet_cli.training.distributed import Ranks
 from aptdet_cli.training.muon import Muon, suits_muon
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 class Stepper:
     def __init__(self, detector: Detector, schedule: Schedule, ranks: Ranks) -> None:
         self.detector, self.schedule, self.ranks = detector, schedule, ranks
+        self.fitting: int | None = None  # images at once, after the device has run out of memory
         if schedule.freeze_backbone:
             detector.backbone.requires_grad_(False)
         self.optimizer = _build_optimizer(detector, schedule)
@@ -45,7 +48,7 @@ class Stepper:
         self.detector.train()
         self.detector.backbone.train(not self.schedule.freeze_backbone)
         statistics = [(buffer, buffer.clone()) for buffer in self.detector.buffers()]
-        sums = self._accumulate(batches)
+        sums = self._accumulate_in_memory(batches)
         self.scaler.unscale_(self.optimizer)
         losses = self.ranks.all_reduce(torch.stack(list(sums.values())))
         *values, norm = torch.cat([losses, self.gradient.norm()[None]]).tolist()
@@ -61,6 +64,29 @@ class Stepper:
                 buffer.copy_(before)
         self.scaler.update()
         return dict(zip(sums, values, strict=True)) if finite else None
+
+    def _accumulate_in_memory(self, batches: list[Batch]) -> dict[str, Tensor]:
+        """Out of memory, start again on halves. Accumulation gives the same gradient."""
+        while True:
+            if size := self.fitting:
+                batches = [
+                    rows_of(batch, slice(start, start + size))
+                    for batch in batches
+                    for start in range(0, len(batch.sizes), size)
+                ]
+            try:
+                return self._accumulate(batches)
+            except torch.OutOfMemoryError as error:
+                size = max(len(batch.sizes) for batch in batches)
+                # Other ranks would be left inside their collectives, and norms would learn other statistics.
+                norms = any(
+                    isinstance(part, _BatchNorm) and part.training for part in self.detector.modules()
+                )
+                if size == 1 or self.ddp or norms:
+                    remedy = f"schedule.device_batch below {size}" if size > 1 else "the size of the images"
+                    raise UserError(f"the GPU is out of memory; lower {remedy}") from error
+                self.fitting = math.ceil(size / 2)
+                log.warning("%d images do not fit the GPU, so steps accumulate from %d", size, self.fitting)
 
     def _accumulate(self, batches: list[Batch]) -> dict[str, Tensor]:
         self.gradient.zero_()
