@@ -25,7 +25,7 @@ from aptdet_cli.training.distributed import Ranks
 from aptdet_cli.training.stepping import Stepper
 
 # Where a step may wait more than twice.
-MOST_WAITS = {"deformable-detr": 3, "rf-detr": 3, "vidt": 3, "mask-rcnn": 4, "cascade-mask-rcnn": 6}
+MOST_WAITS = {"deformable-detr": 3, "rf-detr": 3, "mask-rcnn": 4, "cascade-mask-rcnn": 6}
 OPTIONS = {"deformable-detr": {"encoder_layers": 2, "dropout": 0.1}, "fcos": {"mask_convs": 1}}
 
 

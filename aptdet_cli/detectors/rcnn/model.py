@@ -41,8 +41,8 @@ class MaskRcnn(Detector):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         maps = self.pyramid(self.backbone, batch.pixels)
         targets, noise = PaddedTargets.of(batch.targets), Noise(batch)
-        proposals, outputs = self.rpn(maps, batch)
-        losses = proposal_losses(*outputs, targets, noise)
+        proposals, (anchors, objectness, offsets) = self.rpn(maps, batch)
+        losses = proposal_losses(anchors, objectness, offsets, targets, noise)
         # The true boxes join the proposals, so that there are positive regions from the first step.
         rois = match_rois(torch.cat([proposals, targets.boxes], 1), targets, min(self.STAGES))
         rois = rois.sample(self.options.regions, POSITIVE_SHARE, noise)

@@ -37,7 +37,8 @@ def survives_nms(groups: list[Tensor], iou: float) -> Tensor:
     This is Cluster-NMS (Zheng et al., 2021), which is exact once a round changes nothing.
     """
     covers = [(paired_iou(boxes[:, :, None], boxes[:, None]) > iou).triu_(1).float() for boxes in groups]
-    before, kept = [], [torch.ones_like(cover[:, :1]) for cover in covers]
+    before: list[Tensor] = []
+    kept = [torch.ones_like(cover[:, :1]) for cover in covers]
     with torch.autocast(groups[0].device.type, enabled=False):  # which would copy `covers` in each round
         while not before or not torch.cat(before, 2).equal(torch.cat(kept, 2)):
             for _ in range(NMS_ROUNDS):  # a box that was dropped covers no other in the next round

@@ -72,7 +72,8 @@ class MaskBranch(nn.Module):
 
     def add_masks(self, maps: dict[str, Tensor], found: list[Detections], batch: Batch) -> list[Detections]:
         boxes = pad_rows([image.boxes for image in found])
-        masks = _lay_out(*self(maps, boxes, batch), boxes).sigmoid()
+        logits, places = self(maps, boxes, batch)
+        masks = _lay_out(logits.sigmoid(), places, boxes)
         return [
             replace(image, masks=own[: len(image.boxes)]) for image, own in zip(found, masks, strict=True)
         ]
