@@ -2,6 +2,7 @@
 # Stands in for aptdet in tests of the pipeline. It logs each command to $CALLS, and writes its arguments and
 # its inputs' checksums as the result. Images are any files named *.jpg; boxes files are lists of them.
 set -euo pipefail
+[[ $* != "train --default-recipe" ]] || exec echo "quick${GPU:+-gpu}"
 echo "$*" >>"$CALLS"
 [[ -z ${FAIL-} || $* != *$FAIL* ]] || { echo "aptdet $1: told to fail" >&2; exit 1; }
 
@@ -38,7 +39,7 @@ info) echo 100 ;;
 sample)
   mkdir -p "${words[0]}/train" && echo sample | tee "${words[0]}"/{train/train-000.jpg,train.json,val.json} >/dev/null
   ;;
-train) mkdir -p "$output" && echo "$flags" >"$output/model.safetensors" ;;
+train) mkdir -p "$output" && echo "$flags" | tee "$output/run.json" >"$output/model.safetensors" ;;
 propose) { cat && echo "$flags"; } >&3 ;;
 evaluate) { [[ -f ${words[1]-} ]] || cat; echo scores; } >&3 ;;
 *) { echo "$flags" && contents "${words[@]}"; } >&3 ;;

@@ -99,7 +99,7 @@ def test_resources_suit_each_job(project):
     assert "--mem=170G" in jobs["stage1"]
 
 
-@pytest.mark.parametrize("failing", ["--weights lost.pth", "--encoder quick --weights hub"])
+@pytest.mark.parametrize("failing", ["--weights lost.pth", "--encoder quick-gpu --weights hub"])
 def test_weights_are_tried_before_anything_is_queued(project, failing):
     done = submit(project, "FEATURIZE=(--weights lost.pth)", FAIL=failing, status=1)
     assert done.jobs == [] and "nothing is queued" in done.stderr

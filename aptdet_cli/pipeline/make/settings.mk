@@ -12,7 +12,7 @@ SEED ?= 0
 FEATURIZE ?=
 PROPOSE ?=
 CLUSTER ?=
-RECIPE ?= quick
+RECIPE ?=
 FINETUNE_RECIPE ?=
 FAST_RECIPE ?= fast
 LABELLER_RECIPE ?=
@@ -39,7 +39,7 @@ NAMES=FILE     the names that the gallery saved
 LABELS=FILE    real boxes to learn from
 VAL=FILE       real boxes to score on; nothing is trained on their photos
 OUT=DIR        where everything goes (default: out)
-RECIPE=NAME    the pretraining recipe, or a TOML file (default: quick)
+RECIPE=NAME    the pretraining recipe, or a TOML file (default: quick, or quick-gpu on a GPU)
 FINETUNE_RECIPE, FAST_RECIPE, LABELLER_RECIPE, WARMUP_RECIPE    likewise, for the later stages
 FINETUNE_FROM  the stage that gallery and finetune start from (now: $(FINETUNE_FROM))
 FEATURIZE, PROPOSE, CLUSTER    more options for those commands
@@ -75,6 +75,18 @@ override LABELS := $(if $(value NAMES),$(if $(filter cassl compare,$(goals)),$(I
 override VAL := $(sample)
 else
 sample :=
+endif
+
+# OUT keeps its default recipe wherever make is called next, as on a login node. Only a GPU's is recorded, so
+# runs without a record began with quick. submit.sh sets device_recipe, as it knows what its jobs will have.
+ifeq ($(value RECIPE),)
+recorded := $(OUT)/.made/recipe
+ifeq ($(if $(goals),$(wildcard $(recorded) $(OUT)/*/run.json $(OUT)/compare/*/*/run.json),help),)
+ifeq ($(or $(device_recipe),$(shell $(APTDET) train --default-recipe)),quick-gpu)
+$(shell mkdir -p $(OUT)/.made && echo quick-gpu >$(recorded))
+endif
+endif
+override RECIPE := $(or $(shell cat $(recorded) 2>/dev/null),quick)
 endif
 
 labels := $(call quoted,LABELS)

@@ -10,7 +10,7 @@ OUT=out-slurm          # where results and logs go
 
 # The work. Any other setting of `make help` can go here too, as in SEEDS="0 1 2".
 TARGETS=               # make's, such as gallery or compare; default: pretrain, and finetune with LABELS or NAMES
-RECIPE=quick           # quick for 500 images, quick-large for 50,000, one of the paper's for a million
+RECIPE=                # default: quick-gpu, or quick with GPUS=0; for a million images, one of the paper's
 FINETUNE_RECIPE=       # default: the quick one of the same detector, on one GPU
 SEED=0
 FEATURIZE=()           # more options for these commands, as in CLUSTER=(-k 1024 --max-boxes 36)

@@ -55,7 +55,8 @@ images=$(tr '\0' '\n' <"$IMAGES" | wc -l)
 : "${SHARDS:=$((images / 10000 + 1))}"
 
 # Each step goes into a file of its own, so the settings can be edited while the jobs wait.
-make_settings=()
+make_settings=(device_recipe=quick-gpu)
+((GPUS)) || make_settings=(device_recipe=quick)
 for name in $(sed -n 's/^\([A-Z_]*\) ?=.*/\1/p' Makefile make/*.mk); do
   declare -n value=$name
   [[ ${value[*]-} ]] && if [[ $(declare -p "$name") == 'declare -a'* ]]; then
@@ -87,8 +88,9 @@ if grep -q 'command=.* featurize ' "${plan[@]}"; then
   featurize_some ${FEATURIZE[@]+"${FEATURIZE[@]}"} | $APTDET propose ${PROPOSE[@]+"${PROPOSE[@]}"} --device cpu --quiet >/dev/null ||
     fail "$settings: FEATURIZE or PROPOSE failed on the first images, so nothing is queued"
 fi
+: "${RECIPE:=$(cat "$OUT/.made/recipe" 2>/dev/null || echo quick)}"
 from_backbones=$(grep -h 'command=.* train ' "${plan[@]}" | grep -v -e ' --init ' || true)
-[[ -z $(grep -vF " -o $OUT/fast " <<<"$from_backbones") ]] || try_backbone "${RECIPE:-quick}"
+[[ -z $(grep -vF " -o $OUT/fast " <<<"$from_backbones") ]] || try_backbone "$RECIPE"
 [[ $from_backbones != *" -o $OUT/fast "* ]] || try_backbone "${FAST_RECIPE:-fast}"
 
 # submit NAME GPUS_PER_NODE [SBATCH_OPTION...]: queue $step, to start when the jobs in $after have succeeded.
