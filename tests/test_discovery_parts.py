@@ -56,11 +56,22 @@ def test_overlaps_equal_torchvisions():
 def test_a_regions_box_and_area_are_those_of_its_connected_pixels():
     superpixels = find_superpixels(torch.rand(2, 3, 40, 56))
     forest = grow_forest(superpixels, torch.randn(2, *superpixels.colours.shape), superpixels.colours)
-    members = forest.members(torch.arange(len(forest.slots)))
+    members = forest.members(torch.arange(len(forest.areas)))
     masks = torch.stack([held[superpixels.labels[i]] for held, i in zip(members, forest.images, strict=True)])
     assert torch.equal(masks.sum(dim=(1, 2)).float(), forest.areas)
     assert torch.equal(masks_to_boxes(masks) + torch.tensor([0, 0, 1, 1]), forest.boxes)
     assert all(ndimage.label(mask, np.ones((3, 3)))[1] == 1 for mask in masks)
+
+
+def test_a_regions_outline_is_its_boundary_with_the_other_superpixels():
+    superpixels = find_superpixels(torch.rand(1, 3, 40, 56))
+    forest = grow_forest(superpixels, torch.randn(2, *superpixels.colours.shape), superpixels.colours)
+    members = forest.members(torch.arange(len(forest.areas)))
+    crossing = members[:, superpixels.neighbours].sum(dim=2) == 1
+    torch.testing.assert_close(
+        forest.boundaries, crossing.float() @ superpixels.boundaries, atol=1e-3, rtol=0
+    )
+    assert torch.equal(forest.costs > 0, members.sum(dim=1) > 1)
 
 
 def test_attention_head_by_head_equals_torchs():

@@ -4,6 +4,7 @@ A full eigendecomposition would cost more than everything else together.
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -12,6 +13,13 @@ from torch.nn import functional
 MOST_CELLS = 4096  # affinities grow with the square, so finer maps are pooled down to this
 POWER_STEPS = 4
 KRYLOV_BLOCK, KRYLOV_STEPS = 16, 9
+
+
+def for_each_map(function: Callable[[Tensor], Tensor], maps: list[Tensor]) -> list[Tensor]:
+    """A GPU takes maps of one shape as one batch, for fewer launches. A CPU's cache holds one better."""
+    if maps[0].is_cuda and len({values.shape for values in maps}) == 1:
+        return list(function(torch.cat(maps)).chunk(len(maps)))
+    return [function(values) for values in maps]
 
 
 def principal_components(maps: Tensor, count: int, seed: int) -> Tensor:
@@ -81,7 +89,7 @@ def load_linalg(device: torch.device) -> None:
 def _random_start(matrix: Tensor, count: int, seed: int) -> Tensor:
     """The same vectors for every image, so that its place in a batch does not matter."""
     start = torch.randn(matrix.shape[1], count, generator=torch.Generator().manual_seed(seed))
-    return start.to(matrix.device).repeat(len(matrix), 1, 1)
+    return start.to(matrix.device, non_blocking=True).repeat(len(matrix), 1, 1)
 
 
 def _orthonormal(vectors: Tensor) -> Tensor:

@@ -1,26 +1,26 @@
-"""Agglomerative clustering of superpixels, for several trees of every image in a batch at once.
+"""Merge trees over superpixels: several for every image of a batch, as disjoint parts of one graph.
 
-The trees are disjoint parts of one graph. In each round, all neighbours that are each other's cheapest
-choice merge, so some 35 rounds of tensor operations replace thousands of single merges.
+Each tree puts its leaves in a dendrogram's order, so that every region is a span of them.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from aptdet_cli.discovery.superpixels import Superpixels, join_boundaries
-
-FAINT_EDGE = 0.1  # added to edge strength, so that features still count where colours agree
+from aptdet_cli.discovery.merging import Merges, merge_regions
+from aptdet_cli.discovery.superpixels import Superpixels
 
 
 @dataclass(frozen=True)
 class Forest:
     """Every region of T trees, but for their roots."""
 
-    owners: Tensor  # [rounds, T, B, S]: the slot that holds each superpixel as a round begins
-    rounds: Tensor  # [R]: the round in which the region merged into a larger one
-    slots: Tensor  # [R]: its position among T * B * S until then
+    places: Tensor  # [T, B, S]: where each superpixel stands in the order of all T * B * S leaves
+    starts: Tensor  # [R]: the place of the region's first leaf
+    sizes: Tensor  # [R]: its number of leaves
     areas: Tensor  # [R]
     means: Tensor  # [R, M]: of the superpixels' traits
     boxes: Tensor  # [R, 4]: left, top, right, bottom
@@ -28,88 +28,79 @@ class Forest:
     costs: Tensor  # [R]: of the merge that made it, and 0 for a single superpixel
     shared_lengths: Tensor  # [R]: of its boundary with the region that it merged with
 
-    @property
+    @cached_property
     def fills(self) -> Tensor:
         """The share of its box that each region covers."""
         return self.areas / (self.boxes[:, 2:] - self.boxes[:, :2]).prod(dim=1)
 
-    @property
+    @cached_property
     def trees(self) -> Tensor:
-        return self.slots // self.owners[0, 0].numel()
+        return self.starts // self.places[0].numel()
 
-    @property
+    @cached_property
     def images(self) -> Tensor:
-        return self.slots // self.owners.shape[3] % self.owners.shape[2]
+        return self.starts // self.places.shape[2] % self.places.shape[1]
 
     def members(self, regions: Tensor) -> Tensor:
         """Regions [...] -> [..., S]: which superpixels of its image each one holds."""
-        owners = self.owners[self.rounds[regions], self.trees[regions], self.images[regions]]
-        return owners == self.slots[regions, None]
+        places = self.places[self.trees[regions], self.images[regions]] - self.starts[regions, None]
+        return (places >= 0) & (places < self.sizes[regions, None])
 
 
 def grow_forest(superpixels: Superpixels, vectors: Tensor, traits: Tensor) -> Forest:
-    """Merge by `vectors` [T, B, S, D], and average `traits` [B, S, M] over each region on the way."""
-    trees, leaves, device = len(vectors), superpixels.areas.numel(), vectors.device
-    count = trees * leaves
-    vector = vectors.flatten(0, 2).clone()
-    trait, extent = (values.flatten(0, 1).repeat(trees, 1) for values in (traits, superpixels.extents))
-    area = superpixels.areas.flatten().repeat(trees)
-    pairs = torch.cat([superpixels.neighbours + tree * leaves for tree in range(trees)], dim=1)
+    """Merge by `vectors` [T, B, S, D], and average `traits` [B, S, M] over each region.
+
+    Some image must have more than one superpixel.
+    """
+    trees, leaves, areas = len(vectors), superpixels.areas.numel(), superpixels.areas.flatten()
+    slots = torch.arange(trees * leaves, device=vectors.device)
+    pairs = (superpixels.neighbours + slots[::leaves, None, None]).flatten(0, 1)
     boundaries = superpixels.boundaries.repeat(trees, 1)
-    outline = boundaries.new_zeros(count, 4).index_add_(0, pairs.flatten(), boundaries.repeat(2, 1))
-    successor = torch.arange(count, device=device)
-    owner, cost, ended = successor, torch.zeros_like(area), []
-    owners: list[Tensor] = []
+    merges = merge_regions(pairs, boundaries, vectors.flatten(0, 2), areas.repeat(trees))
 
-    while not owners or len(boundaries):
-        costs = _costs(pairs, boundaries, vector, area)
-        chosen = _mutual_choices(pairs, costs, count)
-        kept, absorbed = both = pairs[:, chosen]
-        slots = both.flatten()
-        owners.append(owner.int())
-        seams = boundaries.index_select(0, chosen)
-        states = (values.index_select(0, slots) for values in (area, trait, extent, outline, cost))
-        ended.append([slots, *states, seams[:, 0].repeat(2)])
+    places = _dendrogram_order(merges, slots.view(-1, vectors.shape[2]))
+    order = torch.empty_like(slots).index_copy_(0, places, slots)
+    firsts, sizes = merges.pairs.flatten(), merges.sizes.flatten().long()
+    starts, offsets = places.take(firsts), sizes.cumsum(dim=0) - sizes
+    shifts = (starts - offsets).repeat_interleave(sizes, output_size=int(sizes.sum()))
+    held = order.index_select(0, shifts.add_(torch.arange(len(shifts), device=slots.device)))
+    # `held` lists the leaves of one region after another.
+    weighted = torch.cat([areas[:, None], traits.flatten(0, 1) * areas[:, None]], dim=1)
+    sums = functional.embedding_bag(held, weighted.repeat(trees, 1), offsets, mode="sum")
+    extents = superpixels.extents.flatten(0, 1).repeat(trees, 1)
+    extents = functional.embedding_bag(held, extents, offsets, mode="max")
 
-        share = (area[absorbed] / (area[kept] + area[absorbed]))[:, None]
-        for means in (vector, trait):
-            ours, theirs = means.index_select(0, kept), means.index_select(0, absorbed)
-            means.index_copy_(0, kept, ours + share * (theirs - ours))
-        cost[kept] = costs[chosen]
-        area[kept] += area[absorbed]
-        extent[kept] = torch.maximum(extent[kept], extent[absorbed])
-        outline[kept] += outline[absorbed] - 2 * seams
-
-        successor = successor.index_copy(0, absorbed, kept)
-        owner = successor.take(owner)
-        first, second = successor.take(pairs)
-        apart = (first != second).nonzero()[:, 0]
-        pairs, boundaries = join_boundaries(
-            first.take(apart), second.take(apart), boundaries.index_select(0, apart), count
-        )
-
-    rounds = torch.cat([torch.full_like(regions[0], number) for number, regions in enumerate(ended)])
-    slots, areas, means, extents, *others = (torch.cat(column) for column in zip(*ended, strict=True))
-    boxes = torch.cat([0 - extents[:, :2], extents[:, 2:]], dim=1)
+    # An outline is those of the leaves, less both sides of the seam by which each but the first joined.
+    seams = boundaries.new_zeros(len(slots), 4).index_copy_(0, merges.pairs[:, 1], 2 * merges.seams)
+    outlines = torch.zeros_like(seams).index_add_(0, pairs.T.flatten(), boundaries.repeat(2, 1)).sub_(seams)
+    running = functional.pad(outlines.index_select(0, order).T.contiguous().double().cumsum(dim=1), (1, 0))
+    outlines = (running[:, starts + sizes] - running[:, starts]).T.float() + seams.index_select(0, firsts)
     return Forest(
-        torch.stack(owners).view(-1, *vectors.shape[:3]), rounds, slots, areas, means, boxes, *others
+        places.view(vectors.shape[:3]),
+        starts,
+        sizes,
+        sums[:, 0],
+        sums[:, 1:] / sums[:, :1],
+        torch.cat([0 - extents[:, :2], extents[:, 2:]], dim=1),
+        outlines,
+        _earlier_costs(merges),
+        merges.seams[:, :1].expand(-1, 2).flatten(),
     )
 
 
-def _costs(pairs: Tensor, boundaries: Tensor, vector: Tensor, area: Tensor) -> Tensor:
-    """Ward's cost with a softened size term, raised where a colour edge lies between the two."""
-    difference = vector.index_select(0, pairs[0]).sub_(vector.index_select(0, pairs[1]))
-    first, second = area.take(pairs)
-    root = (first * second / (first + second)).sqrt()
-    length, strength = boundaries[:, :2].unbind(1)
-    return (difference.square_().sum(dim=1) + 1e-6) * root * root.sqrt() * (strength / length + FAINT_EDGE)
+def _dendrogram_order(merges: Merges, slots: Tensor) -> Tensor:
+    """The places of [trees, S] leaves, where an absorbed region follows the one that absorbed it."""
+    kept, absorbed = merges.pairs.T
+    roots = slots[:, :1].expand_as(slots).flatten()
+    parents = roots.index_copy(0, absorbed, kept)
+    distances = (slots.flatten() - roots).index_copy_(0, absorbed, merges.sizes[:, 0].long())
+    for _ in range(slots.shape[1].bit_length()):  # each step doubles the way up to the root
+        distances, parents = distances + distances.index_select(0, parents), parents.index_select(0, parents)
+    return roots + distances
 
 
-def _mutual_choices(pairs: Tensor, costs: Tensor, count: int) -> Tensor:
-    """The positions of the pairs that are the cheapest of both their regions."""
-    # Positive floats sort as their bits do. The position in the low half breaks ties.
-    keys = (costs.view(torch.int32).long() << 32) + torch.arange(len(costs), device=costs.device)
-    cheapest = keys.new_full((count,), torch.iinfo(torch.int64).max)
-    cheapest.scatter_reduce_(0, pairs.flatten(), keys.repeat(2), "amin")
-    first, second = cheapest.take(pairs)
-    return (first == second).nonzero()[:, 0]
+def _earlier_costs(merges: Merges) -> Tensor:
+    """[2 * M]: for both regions of each merge, the cost of the last one in which it took part, or 0."""
+    regions, order = merges.pairs.flatten().sort(stable=True)
+    costs = merges.costs.take(order[:-1] // 2) * (regions[1:] == regions[:-1])
+    return costs.new_zeros(len(order)).index_copy_(0, order[1:], costs)

@@ -45,7 +45,7 @@ def log_objectness(forest: Forest, colours: Tensor, view: Tensor) -> Tensor:
     """[R], and minus infinity for specks and for regions with no outline. `colours` is [B, 3, H, W]."""
     height, width = colours.shape[2:]
     own_moments, rarity, own_features = forest.means.split([4, 1, view.shape[3]], dim=1)
-    moments = torch.stack([colours.square().sum(dim=1), *colours.unbind(1)], dim=3)
+    moments = torch.cat([colours.square().sum(dim=1, keepdim=True), colours], dim=1).permute(0, 2, 3, 1)
     ring_moments = _surroundings(forest, own_moments, moments, COLOUR_RING, width, height)
     ring_variance = ring_moments[:, 0] - ring_moments[:, 1:].square().sum(dim=1)
     ring_features = _surroundings(forest, own_features, view, FEATURE_RING, width, height)
@@ -64,9 +64,9 @@ def log_objectness(forest: Forest, colours: Tensor, view: Tensor) -> Tensor:
         "fill": forest.fills.log(),
         "sides cut": (left == 0).int() + (top == 0) + (right == width) + (bottom == height),
     }
-    total = torch.zeros_like(size)
-    for name, (power, growth) in POWERS.items():
-        total += log_cues[name] * (power + growth * size)
+    powers = torch.tensor(list(POWERS.values())).to(size.device, non_blocking=True)
+    usual, growth = (powers[..., None] * torch.stack([log_cues[name] for name in POWERS])[:, None]).sum(dim=0)
+    total = usual.addcmul_(growth, size)
     return total.masked_fill((forest.areas < SMALLEST_AREA) | (strength <= 0), -torch.inf)
 
 
@@ -80,17 +80,16 @@ def _surroundings(
     """[R, D]: the mean of [B, h, w, D] `maps` in and around each region's box, less the region's `own`."""
     rows, columns = maps.shape[1:3]
     cell_width, cell_height = width / columns, height / rows
-    left, top, right, bottom = forest.boxes.unbind(1)
-    margin = ring[0] + ring[1] * ((right - left) * (bottom - top)).sqrt()
-    left, right = ((x / cell_width).round().clamp(0, columns).long() for x in (left - margin, right + margin))
-    top, bottom = ((y / cell_height).round().clamp(0, rows).long() for y in (top - margin, bottom + margin))
-    integral = functional.pad(maps.cumsum(dim=1).cumsum(dim=2), (0, 0, 1, 0, 1, 0)).flatten(0, 2)
-    first_row = forest.images * (rows + 1)
-
-    def up_to(y: Tensor, x: Tensor) -> Tensor:
-        return integral.index_select(0, (first_row + y) * (columns + 1) + x)
-
-    total = up_to(bottom, right).sub_(up_to(bottom, left)).sub_(up_to(top, right)).add_(up_to(top, left))
+    boxes = forest.boxes.T.contiguous()
+    margins = ring[0] + ring[1] * ((boxes[2] - boxes[0]) * (boxes[3] - boxes[1])).sqrt()
+    boxes = torch.cat([boxes[:2] - margins, boxes[2:] + margins])
+    x = (boxes[0::2] / cell_width).round_().clamp_(0, columns).long()
+    y = (boxes[1::2] / cell_height).round_().clamp_(0, rows).long()
+    integral = functional.pad(maps, (0, 0, 1, 0, 1, 0)).cumsum_(dim=1).cumsum_(dim=2).flatten(0, 2)
+    corners = torch.add(x, y.add(forest.images, alpha=rows + 1)[:, None], alpha=columns + 1)  # [y, x, R]
+    total = integral.index_select(0, corners[1, 1])
+    for corner, sign in ((corners[1, 0], -1), (corners[0, 1], -1), (corners[0, 0], 1)):
+        total.add_(integral.index_select(0, corner), alpha=sign)
     own_cells = (forest.areas / (cell_width * cell_height))[:, None]
-    cells = ((right - left) * (bottom - top))[:, None]
-    return total.sub_(own_cells * own).div_((cells - own_cells).clamp(min=1))
+    cells = ((x[1] - x[0]) * (y[1] - y[0]))[:, None]
+    return total.addcmul_(own_cells, own, value=-1).div_((cells - own_cells).clamp(min=1))

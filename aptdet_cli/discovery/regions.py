@@ -31,13 +31,13 @@ class Regions:
 
 def pool_descriptors(weights: Tensor, features: Tensor) -> Tensor:
     """[B, K, S] weights of [B, S, C] features -> [B, K, C] of unit length."""
-    return functional.normalize(weights @ functional.normalize(features, dim=2), dim=2)
+    lengths = features.square().sum(dim=2).sqrt().clamp(min=1e-12)  # `norm` is slow across strides
+    return functional.normalize(weights / lengths[:, None] @ features, dim=2)
 
 
 def shortlist(images: Tensor, scores: Tensor, batch_size: int) -> tuple[Tensor, Tensor]:
     """The [B, SHORTLIST] positions of each image's best candidates, and their scores: 0 past the last."""
-    order = scores.argsort(descending=True, stable=True)
-    order = order[images[order].argsort(stable=True)]
+    order = ((images << 32) - scores.view(torch.int32)).argsort(stable=True)  # floats sort as their bits do
     starts = torch.searchsorted(images[order], torch.arange(batch_size + 1, device=images.device))
     longest = min(SHORTLIST, int(starts.diff().max()))
     places = starts[:-1, None] + torch.arange(longest, device=images.device)

@@ -6,7 +6,12 @@ from torch.nn import functional
 
 from aptdet_cli.amp import frozen_precision
 from aptdet_cli.discovery import regions
-from aptdet_cli.discovery.embeddings import leading_eigenvectors, normalised_affinity, within_cell_limit
+from aptdet_cli.discovery.embeddings import (
+    for_each_map,
+    leading_eigenvectors,
+    normalised_affinity,
+    within_cell_limit,
+)
 from aptdet_cli.discovery.regions import FeatureBatch, Regions
 
 CLUSTER_COUNTS = (2, 4, 8, 16, 32)
@@ -17,7 +22,8 @@ SAME_CONTENT, TOUCHING = 0.98, 0.5  # the cosine and the IoU from which two regi
 
 
 def find_regions(batch: FeatureBatch, max_boxes: int, seed: int) -> Regions:
-    return regions_of(batch, [cluster_cells(within_cell_limit(maps), seed) for maps in batch.maps], max_boxes)
+    clusterings = for_each_map(lambda maps: cluster_cells(within_cell_limit(maps), seed), batch.maps)
+    return regions_of(batch, clusterings, max_boxes)
 
 
 def cluster_cells(maps: Tensor, seed: int) -> Tensor:

@@ -23,7 +23,7 @@ class Superpixels:
     textures: Tensor  # [B, S]: their mean edge strength
     centres: Tensor  # [B, S, 2]: x and y, from -1 to 1
     extents: Tensor  # [B, S, 4]: -left, -top, right, bottom, so that the maximum gives a union's
-    neighbours: Tensor  # [2, E]: positions among all B * S
+    neighbours: Tensor  # [E, 2]: positions among all B * S
     # [E, 4]: their common boundary's length, and sums along it: of edge strength, of its logarithm, and of
     # the logarithm of the step between the two colours. A faint stretch pulls the last two far down.
     boundaries: Tensor
@@ -79,7 +79,7 @@ def find_superpixels(colours: Tensor) -> Superpixels:
     extents = torch.stack([over_pixels(reach, "amax") + 0.5 - offset for reach, offset in sides], dim=2)
     neighbours, boundaries = _touching(owners, strength, batch * count)
     mean_colours, squares, textures, centres = means[..., :3], means[..., 3], means[..., 4], means[..., 5:]
-    first, second = mean_colours.flatten(0, 1)[neighbours]
+    first, second = mean_colours.flatten(0, 1)[neighbours.T]
     lengths, strengths = boundaries.unbind(1)
     cues = torch.stack([strengths / lengths + 0.03, (first - second).norm(dim=1) + 0.01], dim=1)
     boundaries = torch.cat([boundaries, lengths[:, None] * cues.log()], dim=1)
@@ -98,9 +98,9 @@ def _basins(gradient: Tensor) -> Tensor:
     slope = (torch.arange(max(height, width), device=gradient.device) % SPACING - (SPACING / 2 - 0.4)).abs()
     relief = relief / 16**SMOOTHING + DIMPLE * (slope[:height, None] + slope[:width])
     downhill = functional.max_pool2d(-relief, 3, stride=1, padding=1, return_indices=True)[1].flatten(1)
-    for _ in range((height * width).bit_length()):  # each step doubles the distance run
+    for step in range((height * width).bit_length()):  # each step doubles the distance run
         downhill, before = downhill.gather(1, downhill), downhill
-        if torch.equal(downhill, before):
+        if step > 3 and step % 2 and torch.equal(downhill, before):
             break
     is_lowest = downhill == torch.arange(height * width, device=gradient.device)
     return (is_lowest.cumsum(dim=1) - 1).gather(1, downhill).view(batch, height, width)
@@ -116,14 +116,19 @@ def _touching(owners: Tensor, strength: Tensor, count: int) -> tuple[Tensor, Ten
     crossing = (first != second).nonzero()[:, 0]
     strengths = torch.maximum(*sides(strength))[crossing]
     boundaries = torch.stack([torch.ones_like(strengths), strengths], dim=1)
-    return join_boundaries(first[crossing], second[crossing], boundaries, count)
+    first, second = first[crossing], second[crossing]
+    return join_boundaries(pair_keys(first.minimum(second), first.maximum(second), count), boundaries, count)
 
 
-def join_boundaries(first: Tensor, second: Tensor, boundaries: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def join_boundaries(keys: Tensor, boundaries: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Each pair of `count` regions once, in order, with the sum of its pieces of boundary."""
-    keys = torch.minimum(first, second) * count + torch.maximum(first, second)
     pairs, pair_of_piece = keys.unique(return_inverse=True)
     sums = boundaries.new_zeros(len(pairs), boundaries.shape[1]).scatter_add_(
         0, pair_of_piece[:, None].expand_as(boundaries), boundaries
     )
-    return torch.stack([pairs // count, pairs % count]), sums
+    lower = pairs // count
+    return torch.stack([lower, pairs.sub(lower, alpha=count)], dim=1), sums
+
+
+def pair_keys(lower: Tensor, higher: Tensor, count: int) -> Tensor:
+    return torch.add(higher, lower, alpha=count)

@@ -1,10 +1,12 @@
 """The default method: regions of several merge trees, ranked by how much each looks like an object."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from aptdet_cli.discovery import regions
-from aptdet_cli.discovery.embeddings import diffusion_map, principal_components
+from aptdet_cli.discovery.embeddings import diffusion_map, for_each_map, principal_components
 from aptdet_cli.discovery.forest import Forest, grow_forest
 from aptdet_cli.discovery.objectness import log_objectness, log_size, traits_of
 from aptdet_cli.discovery.regions import FeatureBatch, Regions
@@ -32,6 +34,8 @@ TREES = (
 def find_regions(batch: FeatureBatch, max_boxes: int, seed: int) -> Regions:
     colours = opponent_colours(batch.pixels)
     superpixels = find_superpixels(colours)
+    if not len(superpixels.boundaries):
+        return regions.no_regions(batch)
     views = _views(batch.maps, seed)
     samples = {name: superpixels.sample(view) for name, view in views.items()}
     vectors = [
@@ -40,8 +44,6 @@ def find_regions(batch: FeatureBatch, max_boxes: int, seed: int) -> Regions:
     ]
     traits = traits_of(superpixels, batch.maps[-1], views["output"])
     forest = grow_forest(superpixels, torch.stack(vectors), traits)
-    if not len(forest.slots):
-        return regions.no_regions(batch)
 
     odds = (log_objectness(forest, colours, views["output"]) - HALF_SCORE).exp()
     listed, odds = regions.shortlist(forest.images, odds, len(batch.pixels))
@@ -54,7 +56,8 @@ def find_regions(batch: FeatureBatch, max_boxes: int, seed: int) -> Regions:
     chosen = listed.gather(1, places)
     boxes = regions.widened(forest.boxes[chosen], _margins(forest, chosen))
     height, width = colours.shape[2:]
-    boxes = boxes.clamp(min=0).minimum(boxes.new_tensor([width, height] * 2))
+    boxes[..., 0::2].clamp_(0, width)
+    boxes[..., 1::2].clamp_(0, height)
     members = forest.members(chosen)
     features = superpixels.sample(batch.maps[-1])
     descriptors = regions.pool_descriptors(members * superpixels.areas[:, None], features)
@@ -76,5 +79,6 @@ def _margins(forest: Forest, chosen: Tensor) -> Tensor:
 def _views(maps: list[Tensor], seed: int) -> dict[str, Tensor]:
     """[B, h, w, DIMENSIONS] each. A CNN has no keys: its last map but one takes their place."""
     named = {"early": maps[0], "keys": maps[max(0, len(maps) - 2)], "output": maps[-1]}
-    views = {name: principal_components(values, DIMENSIONS, seed) for name, values in named.items()}
+    reduced = for_each_map(partial(principal_components, count=DIMENSIONS, seed=seed), [*named.values()])
+    views = dict(zip(named, reduced, strict=True))
     return views | {"diffusion": diffusion_map(views["keys"], DIMENSIONS, TEMPERATURE, seed)}
