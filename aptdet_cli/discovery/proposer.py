@@ -85,7 +85,11 @@ def draft_proposals(
     boxes, scores, descriptors = (
         x.cpu().numpy() for x in (found.boxes, found.scores, found.descriptors.half())
     )
-    masks = found.masks and (found.masks[0].int().cpu().numpy(), found.masks[1].cpu().numpy())
+    masks = None
+    if found.masks:
+        labels, members = found.masks
+        labels = labels.short() if members.shape[2] < 2**15 else labels.int()  # most of what workers are sent
+        masks = labels.cpu().numpy(), members.cpu().numpy()
     height, width = batch.pixels.shape[1:3]
     return [
         Draft(

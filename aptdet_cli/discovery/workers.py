@@ -76,6 +76,7 @@ def threads(count: int) -> Iterator[Workers]:
 def processes(count: int) -> Iterator[Workers]:
     # Forking saves each worker the seconds that importing torch takes, but only Linux does it safely.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    _keep_freed_memory()  # here too, where every image passes
     pool = ProcessPoolExecutor(count, context, initializer=_start_process)
     try:
         pool.submit(int).result()  # fork now, before other threads start

@@ -62,21 +62,6 @@ def _append(dataset: h5py.Dataset, values: np.ndarray) -> None:
     dataset[start:] = values
 
 
-def to_bytes(columns: Columns, attributes: dict[str, Any]) -> memoryview:
-    """A small complete HDF5 file."""
-    buffer = io.BytesIO()
-    with h5py.File(buffer, "w", libver=LIBVER) as file:
-        file.attrs.update(attributes)
-        for name, values in columns.items():
-            _create(file, name, values, growing=False)
-    return buffer.getbuffer()
-
-
-def from_bytes(data: bytes, without: tuple[str, ...] = ()) -> tuple[Columns, dict[str, Any]]:
-    with h5py.File(io.BytesIO(data), "r") as file:
-        return {name: file[name][()] for name in file if name not in without}, dict(file.attrs)
-
-
 class _Disk(io.FileIO):
     """Keeps a failed write from HDF5, which could then neither go on nor close, and would crash at exit."""
 

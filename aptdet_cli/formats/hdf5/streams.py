@@ -14,15 +14,8 @@ from typing import IO, Any
 import numpy as np
 
 from aptdet_cli.errors import UserError
-from aptdet_cli.formats.hdf5.file import (
-    Columns,
-    explain_damage,
-    from_bytes,
-    join_blocks,
-    pack_json,
-    to_bytes,
-    unpack_json,
-)
+from aptdet_cli.formats.hdf5.file import Columns, explain_damage, join_blocks, pack_json, unpack_json
+from aptdet_cli.formats.hdf5.members import MemberReader, pack_member
 
 BLOCK = tarfile.BLOCKSIZE
 TRAILER = bytes(2 * BLOCK)
@@ -33,10 +26,10 @@ def write_stream(
     pipe: IO[bytes], attributes: dict[str, Any], header: np.ndarray, blocks: Iterable[Columns]
 ) -> None:
     def send(name: str, columns: Columns) -> None:
-        data = to_bytes(columns, attributes)
+        pieces = pack_member(columns, attributes)
         member = tarfile.TarInfo(name)
-        member.size = len(data)
-        pipe.writelines([member.tobuf(tarfile.USTAR_FORMAT), data, bytes(-len(data) % BLOCK)])
+        member.size = sum(map(len, pieces))
+        pipe.writelines([member.tobuf(tarfile.USTAR_FORMAT), *pieces, bytes(-member.size % BLOCK)])
         pipe.flush()
 
     with suppress(AttributeError, OSError):  # Linux only: a larger pipe wakes both programs less often
@@ -54,12 +47,12 @@ class StreamReader:
     """The header and the blocks of a stream, which can be read once."""
 
     def __init__(self, pipe: IO[bytes], name: str) -> None:
-        self.pipe, self.name = pipe, name
+        self.pipe, self.name, self._unpack = pipe, name, MemberReader().unpack
         member = self._next_member()
         if member.name != "header.h5":
             raise UserError(f"{name}: is a tar archive, not an aptdet stream; unpack it first")
         with explain_damage(name):
-            self._first, self.attributes = from_bytes(self._contents(member))
+            self._first, self.attributes = self._unpack(self._contents(member))
 
     def header(self) -> np.ndarray:
         return self._first["header"]
@@ -76,10 +69,10 @@ class StreamReader:
             while (member := self._next_member()).name != "end.h5":
                 if member.name != f"{counts['blocks']:09}.h5":
                     raise ValueError(f"{member.name} is out of order")
-                block, _ = from_bytes(self._contents(member), without)
+                block, _ = self._unpack(self._contents(member), without)
                 counts.update({name: len(values) for name, values in block.items()}, blocks=1)
                 yield block
-            (stated,) = unpack_json(from_bytes(self._contents(member))[0]["counts"])
+            (stated,) = unpack_json(self._unpack(self._contents(member))[0]["counts"])
             if any(counts[name] != count for name, count in stated.items() if name not in without):
                 raise ValueError("the counts differ")
             padding = self._read(len(TRAILER)) + self.pipe.read(tarfile.RECORDSIZE + 1)
