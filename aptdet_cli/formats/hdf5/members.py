@@ -11,7 +11,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from imagecodecs import deflate_crc32
+from zlib_ng.zlib_ng import crc32  # many times as fast as zlib's
 
 from aptdet_cli.formats.hdf5.file import LIBVER, Columns
 
@@ -95,5 +95,5 @@ def _layout_of(file: h5py.File, data: bytes) -> _Layout:
 def _checksum(raw: Columns) -> np.ndarray:
     checksum = 0
     for name in sorted(raw):
-        checksum = deflate_crc32(raw[name], checksum)  # type: ignore[arg-type]  # it takes any buffer
+        checksum = crc32(raw[name].data, checksum)
     return np.array([checksum], "<u4")
