@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from transformers import DeformableDetrConfig
 from transformers.models.deformable_detr.modeling_deformable_detr import DeformableDetrDecoder
 
+from aptdet_cli.amp import keep_in_float32
 from aptdet_cli.detectors.vidt.body import unpadded_cells
 
 
@@ -74,6 +75,8 @@ class Decoder(nn.Module):
             nn.init.zeros_(head[-1].weight)
             nn.init.zeros_(head[-1].bias)
         nn.init.constant_(heads[0][-1].bias[2:], -2.0)
+        for module in (self.first_point, *heads):  # bfloat16 would move boxes by pixels
+            keep_in_float32(module)
 
     def forward(
         self, tokens: Tensor, positions: Tensor, maps: list[Tensor], filled: Tensor
@@ -91,7 +94,7 @@ class Decoder(nn.Module):
             "encoder_attention_mask": torch.cat(seen, 1),
             "spatial_shapes_list": shapes,
         }
-        boxes = (F.pad(self.first_point(positions), (0, 2)).float() + self.box_heads[0](queries)).sigmoid()
+        boxes = (F.pad(self.first_point(positions), (0, 2)) + self.box_heads[0](queries)).sigmoid()
         sets = [(queries, boxes)]
         for layer, box_head in zip(self.layers, self.box_heads[1:], strict=True):
             boxes = boxes.detach()
