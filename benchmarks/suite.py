@@ -108,7 +108,7 @@ class Trial:
             options += ["--model-of", self.recipe]
         else:
             options += ["--init", self.stage(2 if row == "stage2" else 1)]
-        if row in ("default", "self-trained", "stage2"):
+        if row in ("default", "self-trained", "stage2") or "names" in row:
             options += ["--unlabelled", self.data / "train", *(("--set", "schedule.rounds=1") * self.quick)]
         if row == "long":
             runs = self.stage(1), self.run("default", draw)

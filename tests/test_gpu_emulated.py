@@ -56,7 +56,9 @@ def repeated(batch, times):
 
 @pytest.mark.parametrize(("name", "bfloat16"), [*((name, True) for name in DETECTORS), ("lite", False)])
 def test_a_step_and_a_detection(name, bfloat16):
-    detector = small_detector(name, 3, None if name == "vidt" else "test_vit", **OPTIONS.get(name, {}))
+    detector = small_detector(
+        name, 3, None if name in ("vidt", "nano") else "test_vit", **OPTIONS.get(name, {})
+    )
     schedule = load_recipe(default_recipe(name, real_labels=False)).schedule
     batch, launches = make_batch(detector, masks=True), []
     with emulated_gpu(bfloat16) as counts:

@@ -15,7 +15,7 @@ from shapes import TINY_RECIPE
 from aptdet_cli.boxes import Classes, Masks, Ragged
 from aptdet_cli.boxes.centroids import centroid_similarity, pack_centroids
 from aptdet_cli.boxes.rle import encode_mask
-from aptdet_cli.data.labels import read_labels
+from aptdet_cli.data.labels import is_named, read_labels
 from aptdet_cli.formats.box_files import read_boxes
 from aptdet_cli.naming import candidates, survey
 
@@ -159,6 +159,7 @@ def test_the_result_is_real_labels(stage):
     labels = read_labels(stage.with_name("named.h5"), None, False)
     assert labels.classes == Classes((1,), ("dog",))
     assert labels.scores is None and "pseudo_labels" not in labels.origin
+    assert is_named(labels).all()
 
 
 def test_labelled_photos_keep_their_own_boxes_and_spelling(boxes, stage):

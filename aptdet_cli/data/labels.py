@@ -10,6 +10,7 @@ from aptdet_cli.boxes import Boxes
 from aptdet_cli.boxes.copies import is_copy
 from aptdet_cli.boxes.pairing import match_classes
 from aptdet_cli.errors import UserError
+from aptdet_cli.files.provenance import LABELLED_IMAGES
 from aptdet_cli.formats.box_files import read_boxes
 from aptdet_cli.formats.sources import locate_images
 
@@ -25,6 +26,12 @@ def read_labels(source: Path | None, images_dir: Path | None, class_agnostic: bo
     if labels.masks and not len(labels.masks.runs.data):
         labels = replace(labels, masks=None)  # Selective Search leaves the columns empty
     return labels.class_agnostic() if class_agnostic else labels
+
+
+def is_named(labels: Boxes) -> np.ndarray:
+    """[N] which images have their boxes from `aptdet name`. Those miss about half of the objects."""
+    drawn = labels.origin.get(LABELLED_IMAGES)
+    return np.zeros(len(labels.images), bool) if drawn is None else ~np.isin(labels.images.names, drawn)
 
 
 def hold_out(labels: Boxes, validation: Boxes, source: Path) -> Boxes:

@@ -55,7 +55,9 @@ class Workers:
         """The result of each item, in order. Batches hold one shape, since padding would change results."""
         early: dict[int, Result | Skipped] = {}
         position = 0
-        for results in self.map(partial(_run_batch, function), _batches(items, shape_of, batch_size)):
+        for results in self.map(
+            partial(_run_batch, function), batches_of_one_shape(items, shape_of, batch_size)
+        ):
             early |= results
             while position in early:
                 yield early.pop(position)
@@ -116,7 +118,7 @@ def choose_batch_size(wanted: int | None, device: torch.device) -> int:
     return wanted or (1 if device.type == "cpu" else GPU_BATCH_SIZE)
 
 
-def _batches(
+def batches_of_one_shape(
     items: Iterable[Item | Skipped], shape_of: Callable[[Item], Hashable], batch_size: int
 ) -> Iterator[dict[int, Any]]:
     """Items by position. A batch leaves when it is full, or when its first item has waited too long."""

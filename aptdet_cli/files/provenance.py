@@ -12,7 +12,7 @@ Origin = dict[str, Any]
 # Fields that a command adds to its output's origin.
 MEASURED: Origin = {"sizes_measured": True}  # sizes come from the images, so a sample is enough to check
 PSEUDO_LABELS: Origin = {"pseudo_labels": True}  # scores rank the boxes, so training heeds them
-LABELLED_IMAGES = "labelled images"  # the key of the file names that training draws more often
+LABELLED_IMAGES = "labelled images"  # in what `name` writes: the file names whose boxes were drawn
 # Files of 0.1.0 and 0.2.0 have only the command's name.
 FORMERLY_IMPLIED = dict.fromkeys(("propose", "cluster", "relabel"), MEASURED | PSEUDO_LABELS)
 FORMERLY_IMPLIED["predict"] = MEASURED

@@ -20,7 +20,7 @@ from aptdet_cli.data.pictures import Picture
 from aptdet_cli.data.scale import Scale
 from aptdet_cli.detectors.interface import Batch, Detections, Detector
 from aptdet_cli.discovery.encoder import common_shape
-from aptdet_cli.discovery.workers import _batches
+from aptdet_cli.discovery.workers import batches_of_one_shape
 from aptdet_cli.errors import UserError
 from aptdet_cli.files.images import BrokenImage
 from aptdet_cli.inference.found import Found
@@ -81,7 +81,7 @@ class Predictor:
         """In order, though a picture waits a bounded while for others of its shape to fill a batch."""
         early: dict[int, Found | BrokenImage] = {}
         position = 0
-        for batch in _batches(items, _shape_of, self.batch_size):
+        for batch in batches_of_one_shape(items, _shape_of, self.batch_size):
             some = list(batch.values())
             if _shape_of(some[0]) is None:
                 early.update(zip(batch, map(self._alone, some), strict=True))

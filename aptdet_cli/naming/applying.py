@@ -8,7 +8,7 @@ import numpy as np
 
 from aptdet_cli.boxes import Boxes
 from aptdet_cli.errors import UserError
-from aptdet_cli.files.provenance import MEASURED, PSEUDO_LABELS, made_from
+from aptdet_cli.files.provenance import LABELLED_IMAGES, MEASURED, PSEUDO_LABELS, made_from
 from aptdet_cli.formats.locating import checked_images
 from aptdet_cli.naming.labelling import label_boxes, objects_of
 from aptdet_cli.naming.mixing import mix_with_labels
@@ -35,7 +35,7 @@ def apply_names(boxes: Boxes, source: object, names_file: Path, labels: Boxes | 
         named = mix_with_labels(replace(named, images=checked_images(boxes)), telling, labels)
         origin, dropped = origin | named.origin, {*dropped, *MEASURED}
     else:
-        named = named.take_images(np.flatnonzero(telling))
+        named, origin = named.take_images(np.flatnonzero(telling)), origin | {LABELLED_IMAGES: []}
     objects = objects_of(named)
     if not len(objects):
         raise UserError(

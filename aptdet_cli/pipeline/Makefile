@@ -2,7 +2,7 @@
 # $(call step,RESULT,JOB,INPUTS) stands for OUT/RESULT, and is made again when an input or a setting changes.
 
 # Stage 2 does not pay with these recipes, whose fine-tuning self-trains.
-FINETUNE_FROM ?= $(if $(filter quick accurate,$(value RECIPE)),stage1,stage2)
+FINETUNE_FROM ?= $(if $(filter quick quick-gpu accurate,$(value RECIPE)),stage1,stage2)
 here := $(dir $(lastword $(MAKEFILE_LIST)))
 include $(here)make/settings.mk $(here)make/steps.mk $(here)make/commands.mk
 

@@ -30,7 +30,7 @@ class InputSettings(Settings):
     tile: int = key(0, "pixels; an image of over 1.5 such squares is cut into them; 0 for never", ge=0)
     max_boxes: int = key(0, "of labels with scores, each image's best so many are learnt; 0 for all", ge=0)
     score_power: float = key(0.0, "lite weighs a label by (its score / the image's best) to this power", ge=0)
-    stored_images: int = key(0, "up to so many images, their pixels and a frozen backbone's maps are stored", ge=0)
+    stored_images: int = key(0, "up to so many, their pixels and a frozen backbone's maps are stored", ge=0)
     views: int = key(0, "fewest augmented crops whose maps are stored; 0 stores the plain images'", ge=0)
     tone: Literal["auto", "high-byte"] = key(
         "auto", 'how deep pixels become 8 bits: "auto" finds their range, "high-byte" keeps the top 8 of 16'

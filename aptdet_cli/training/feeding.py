@@ -12,11 +12,11 @@ from aptdet_cli.boxes import Boxes
 from aptdet_cli.data.dataset import TrainDataset
 from aptdet_cli.data.feature_cache import FeatureCache
 from aptdet_cli.data.images import LabelledImages
+from aptdet_cli.data.labels import is_named
 from aptdet_cli.data.scale import scale_of
 from aptdet_cli.data.views import StoredViews, echo_settings
 from aptdet_cli.detectors.factory import weights_of
 from aptdet_cli.detectors.interface import Detector
-from aptdet_cli.files.provenance import LABELLED_IMAGES
 from aptdet_cli.formats.runs import write_atomically
 from aptdet_cli.inference.predictor import Predictor
 from aptdet_cli.recipes import recipe_of
@@ -24,6 +24,8 @@ from aptdet_cli.recipes.schema import Augment
 from aptdet_cli.training.distributed import Ranks
 from aptdet_cli.training.planning import Plan
 from aptdet_cli.training.self_training import (
+    TRUSTED_OF_NAMED,
+    TRUSTED_SHARE,
     UNLABELLED_SHARE,
     blend_weights,
     with_pseudo_labels,
@@ -33,7 +35,7 @@ from aptdet_cli.training.self_training import (
 DRAWN_SHARE = 1 / 3  # of the samples, for images with drawn boxes among images with named ones
 CALIBRATION_IMAGES = 32
 SUPERVISED = "supervised"  # the weights before self-training
-VIEWS_OF_LABELLED = 2  # at least, for each image or tile with real labels
+VIEWS_OF_DRAWN = 2  # at least, for each image or tile with drawn boxes
 LEAST_USES = 2  # of a view, on average; a short run needs no more views than that
 
 log = logging.getLogger(__name__)
@@ -90,10 +92,12 @@ class Feed:
             if number == 1:
                 views.report_broken(len(images))
             predictor = Predictor(self.detector, self.plan.run.classes, self.scale)
-            write_pseudo_labels(predictor, self.dataset.source, views, path)
+            trusted = np.where(is_named(labels), TRUSTED_OF_NAMED, TRUSTED_SHARE).mean()
+            write_pseudo_labels(predictor, self.dataset.source, views, float(trusted), path)
         self.ranks.barrier()
         views = with_pseudo_labels(views, path, self.dataset.source.load(0).objects.masks is not None)
-        return replace(self.dataset, others=((views, UNLABELLED_SHARE),))
+        rest = 1 - sum(share for _, share in self.dataset.others)
+        return replace(self.dataset, others=(*self.dataset.others, (views, rest * UNLABELLED_SHARE)))
 
     def finish(self) -> None:
         if self.plan.unlabelled and (self.scratch / SUPERVISED).exists():  # unless the cache was deleted
@@ -117,10 +121,10 @@ class Feed:
 
     def _parts(self, labels: Boxes) -> list[Boxes]:
         """All the images, and where `aptdet name` mixed in a few with drawn boxes, those again."""
-        drawn = np.isin(labels.images.names, labels.origin.get(LABELLED_IMAGES, []))
+        drawn = np.flatnonzero(~is_named(labels))
         return (
-            [labels, labels.take_images(np.flatnonzero(drawn))]
-            if 0 < drawn.mean() < DRAWN_SHARE
+            [labels, labels.take_images(drawn)]
+            if 0 < len(drawn) < DRAWN_SHARE * len(labels.images)
             else [labels]
         )
 
@@ -131,7 +135,8 @@ class Feed:
     def _views(self, labels: Boxes, name: str) -> StoredViews:
         recipe, ranks, images = self.recipe, self.ranks, len(labels.images)
         wanted = sum(map(self.scale.tile_count, labels.images.sizes.tolist())) if len(labels) else images
-        wanted *= VIEWS_OF_LABELLED if recipe.input.views and len(labels) and labels.scores is None else 1
+        if recipe.input.views and len(labels) and labels.scores is None and not is_named(labels).any():
+            wanted *= VIEWS_OF_DRAWN
         wanted = max(recipe.input.views, min(round(wanted), recipe.input.stored_images))
         samples = self.plan.run.origin["steps"] * recipe.schedule.batch
         count = max(images, min(wanted, samples // LEAST_USES))

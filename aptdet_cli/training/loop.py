@@ -5,7 +5,8 @@ import math
 import signal
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
+from typing import NoReturn
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ from aptdet_cli.training.checkpoints import Position, load_checkpoint, save_chec
 from aptdet_cli.training.feeding import Feed
 from aptdet_cli.training.journal import Journal
 from aptdet_cli.training.planning import Request
-from aptdet_cli.training.scheduler import learning_rate, phases_of
+from aptdet_cli.training.scheduler import learning_rate
 from aptdet_cli.training.stepping import Stepper
 
 VALIDATIONS = 8
@@ -38,7 +39,7 @@ def run_loop(
     request: Request,
 ) -> None:
     ranks, images = stepper.ranks, len(feed.plan.labels.images)
-    phases = phases_of(stepper.schedule, images, feed.plan.unlabelled is not None)
+    phases = feed.plan.phases
     steps = phases[-1].stop
     position = load_checkpoint(run, stepper)
     if not request.keep_best:
@@ -49,16 +50,22 @@ def run_loop(
     skips, seen_broken = Skips(images), set[str]()
     bad_steps: list[Load] = []
     saved_at = time.monotonic()
+    stops: list[int] = []  # requests to stop, which wait for the step in hand
+    rounds = {phase.start for phase in phases[1:]}  # their data takes minutes to make, so they begin saved
+
+    def stop(*_: object) -> NoReturn:
+        raise UserError(f"{run.folder}: stopped at step {position.step} of {steps}; run again to resume")
 
     with (
-        _noting_stops() as stops,
+        _on_stop_signals(lambda number, _: stops.append(number)),
         closing(_loads(feed, phases, position.step, stepper)) as loads,
         Journal(run, position, steps, ranks.first) as journal,
     ):
         if ranks.first:
             journal.copy_to(request.trackers)
         for step in progress(remaining, steps, "steps", done=position.step):
-            load, rate = next(loads)
+            with _on_stop_signals(stop) if step in rounds else nullcontext():
+                load, rate = next(loads)
             if isinstance(load, UserError):
                 raise load
             for name in load.broken.keys() - seen_broken:
@@ -81,14 +88,13 @@ def run_loop(
             if validate and ranks.first and (steps - position.step) % math.ceil(steps / VALIDATIONS) == 0:
                 _note_scores(validate(), stepper, position, journal, request.keep_best)
             stopping = ranks.total(len(stops))
-            if ranks.first and (stopping or time.monotonic() - saved_at > request.save_every):
+            due = position.step in rounds or time.monotonic() - saved_at > request.save_every
+            if ranks.first and (stopping or due):
                 save_checkpoint(run, stepper, position)
                 saved_at = time.monotonic()
             if stopping:
                 ranks.barrier()  # a launcher kills the rest as soon as one rank exits
-                raise UserError(
-                    f"{run.folder}: stopped at step {position.step} of {steps}; run again to resume"
-                )
+                stop()
         if ranks.first:
             save_finished(run, stepper, position)
             if position.best:
@@ -139,12 +145,10 @@ def _note_scores(
 
 
 @contextmanager
-def _noting_stops() -> Iterator[list[int]]:
-    """A list that gains an item at each request to stop, so that the step in hand can finish."""
-    stops: list[int] = []
-    before = [signal.signal(number, lambda number, _: stops.append(number)) for number in STOP_SIGNALS]
+def _on_stop_signals(action: Callable[..., None]) -> Iterator[None]:
+    before = [signal.signal(number, action) for number in STOP_SIGNALS]
     try:
-        yield stops
+        yield
     finally:
         for number, handler in zip(STOP_SIGNALS, before, strict=True):
             signal.signal(number, handler)

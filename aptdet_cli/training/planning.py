@@ -10,7 +10,7 @@ import numpy as np
 
 from aptdet_cli.boxes import Boxes, ImageSet
 from aptdet_cli.boxes.copies import is_copy
-from aptdet_cli.data.labels import hold_out, read_labels
+from aptdet_cli.data.labels import hold_out, is_named, read_labels
 from aptdet_cli.data.scale import choose_scale
 from aptdet_cli.data.subsets import choose_classes
 from aptdet_cli.detectors import DEFAULT_DETECTOR, default_recipe, with_all_options
@@ -36,6 +36,7 @@ from aptdet_cli.training.scheduler import phases_of
 
 MOST_UNLABELLED = 1000  # images that self-training labels in each round
 LEAST_UNLABELLED = 2  # for each labelled image
+NAMED_SHARE = 0.25  # of the epochs, for named boxes that self-training will go on to improve
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +90,10 @@ class Plan:
     init: Run | None
     unlabelled: ImageSet | None = None
 
+    @property
+    def phases(self) -> list[range]:
+        return _phases(recipe_of(self.run), self.labels, self.unlabelled)
+
 
 def plan_run(request: Request) -> Plan:
     init = open_finished_run(request.init) if request.init else None
@@ -116,7 +121,7 @@ def plan_run(request: Request) -> Plan:
         "seed": str(request.seed),
     }
     origin = made_by("train", seed=request.seed) | {
-        "steps": phases_of(recipe.schedule, len(labels.images), unlabelled is not None)[-1].stop,
+        "steps": _phases(recipe, labels, unlabelled)[-1].stop,
         "images": len(labels.images),
         "recipe": source,
         "labels": request.boxes and str(request.boxes.resolve()),
@@ -126,6 +131,11 @@ def plan_run(request: Request) -> Plan:
     run = stored_or_new(run, set(dotted(stated)))
     run = replace(run, origin=origin | {"scale": choose_scale(labels, recipe_of(run).input).measured()})
     return Plan(run, labels, validation, init, unlabelled)
+
+
+def _phases(recipe: Recipe, labels: Boxes, unlabelled: ImageSet | None) -> list[range]:
+    images = np.where(is_named(labels) & bool(unlabelled), NAMED_SHARE, 1).sum()
+    return phases_of(recipe.schedule, round(images), unlabelled is not None)
 
 
 def _boxes_of_classes(validation: Boxes, names: str) -> Boxes:
@@ -197,7 +207,7 @@ def _check_model_is_kept(recipe: Recipe, stated_model: dict, init: Run) -> None:
 
 
 def _unlabelled(request: Request, recipe: Recipe, labels: Boxes, validation: Boxes | None) -> ImageSet | None:
-    """A sample of --unlabelled, less the photos with labels, if self-training is worth doing on it."""
+    """A sample of --unlabelled, less the photos with drawn boxes, if self-training is worth doing on it."""
     if not request.unlabelled:
         return None
     if not recipe.schedule.rounds or len(labels.images) > (recipe.input.stored_images or MOST_UNLABELLED):
@@ -207,11 +217,11 @@ def _unlabelled(request: Request, recipe: Recipe, labels: Boxes, validation: Box
     images = find_images(request.unlabelled, distinct=True)
     total = len(images)
     images = images.take(np.unique(np.linspace(0, total - 1, MOST_UNLABELLED).astype(int)))
-    sampled = len(images)
-    if total >= LEAST_UNLABELLED * len(labels.images):
-        for known in (labels, validation):
-            images = images.take(np.flatnonzero(~is_copy(images, known.images))) if known else images
-    if total * len(images) / sampled < LEAST_UNLABELLED * len(labels.images):
+    sampled, drawn = len(images), labels.take_images(np.flatnonzero(~is_named(labels))).images
+    if total >= LEAST_UNLABELLED * len(drawn):
+        for known in (drawn, validation and validation.images):
+            images = images.take(np.flatnonzero(~is_copy(images, known))) if known else images
+    if total * len(images) / sampled < max(1, LEAST_UNLABELLED * len(drawn)):
         log.info("%s: too few of its images lack labels for self-training to help", request.unlabelled)
         return None
     return images

@@ -21,6 +21,7 @@ from aptdet_cli.progress import progress
 
 UNLABELLED_SHARE = 0.65  # of the views that samples are made of
 TRUSTED_SHARE = 0.45  # of the objects that the labels lead one to expect
+TRUSTED_OF_NAMED = 1.0  # named boxes already leave out that many
 THRESHOLD_RANGE = (0.7, 1.2)  # of a class's own threshold, around that of all classes together
 LEAST_SCORE = 0.25  # unlabelled images may hold far fewer objects than the labelled ones
 IGNORED_FROM = 0.55  # of the threshold
@@ -29,7 +30,9 @@ SELF_TRAINED_SHARE = 0.6  # of the final weights
 SAME_OBJECT = 0.5  # IoU, across classes
 
 
-def write_pseudo_labels(predictor: Predictor, labelled: StoredViews, views: StoredViews, path: Path) -> None:
+def write_pseudo_labels(
+    predictor: Predictor, labelled: StoredViews, views: StoredViews, trusted_share: float, path: Path
+) -> None:
     predictor.detector.eval()
     found = []
     for start in progress(
@@ -44,7 +47,7 @@ def write_pseudo_labels(predictor: Predictor, labelled: StoredViews, views: Stor
         minlength=len(predictor.classes)
     )
     every = Detections.join(found)
-    thresholds = class_thresholds(every, counts * len(views) / len(labelled))[every.labels]
+    thresholds = class_thresholds(every, trusted_share * counts * len(views) / len(labelled))[every.labels]
     view = torch.arange(len(found)).repeat_interleave(torch.tensor([len(boxes.scores) for boxes in found]))
     columns = {"view": view, "boxes": every.boxes, "labels": every.labels, "crowd": every.scores < thresholds}
     kept = every.scores > IGNORED_FROM * thresholds
@@ -58,15 +61,15 @@ def blend_weights(detector: Detector, supervised: dict[str, Tensor]) -> None:
             weight.copy_(supervised[name].to(weight).lerp(weight, SELF_TRAINED_SHARE))
 
 
-def class_thresholds(found: Detections, expected: Tensor) -> Tensor:
-    """[classes] scores that let through TRUSTED_SHARE of each class's `expected` count."""
+def class_thresholds(found: Detections, wanted: Tensor) -> Tensor:
+    """[classes] scores that let through each class's `wanted` count."""
 
     def passing(scores: Tensor, count: Tensor) -> float:
-        ranked = scores.sort(descending=True).values[: 1 + int(TRUSTED_SHARE * count)]
+        ranked = scores.sort(descending=True).values[: 1 + int(count)]
         return float(ranked[-1]) if len(ranked) else 1.0
 
-    overall = passing(found.scores, expected.sum())
-    own = torch.tensor([passing(found.scores[found.labels == label], n) for label, n in enumerate(expected)])
+    overall = passing(found.scores, wanted.sum())
+    own = torch.tensor([passing(found.scores[found.labels == label], n) for label, n in enumerate(wanted)])
     return own.clamp(*(overall * share for share in THRESHOLD_RANGE)).clamp(min=LEAST_SCORE)
 
 
