@@ -18,6 +18,7 @@ SETTINGS = {
     "crop": Augment(scale=(0.5, 2.0), crop=96),
     "mosaic": Augment(scale=(0.8, 1.5), crop=160, mosaic=1.0),
     "mosaic without a crop": Augment(mosaic=1.0),
+    "stitch": Augment(crop=192, stitch=1.0),
     "DETR's crop": Augment(scale=(0.6, 0.8), random_crop=0.5),
 }
 

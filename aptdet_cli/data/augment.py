@@ -1,8 +1,10 @@
-"""Zoom, flip, crop, mosaic, copy-paste and colour, applied alike to pixels, maps, boxes and masks."""
+"""Zoom, flip, crop, mosaic, stitch, copy-paste and colour, applied alike to pixels, maps, boxes and masks."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise, product
 
 import numpy as np
 import torch
@@ -19,6 +21,7 @@ from aptdet_cli.recipes.schema import Augment
 LEAST_VISIBLE = 0.3  # of its box; an object cut to less is ignored, like a crowd
 MOSAIC_ZOOM = 0.7  # a tile shows a quarter of the sample, so its image shrinks to keep objects whole
 MOST_PASTED = 5
+MOST_ROWS, SUREST_STITCHED = 4, 8  # of a stitched grid; and of each image's boxes, with any that are as sure
 GREY = 114
 # DETR's crop: an image is brought to one of these short sides, and each side of the cut is in this range.
 DETR_SHORT_SIDES, DETR_CROP_SIDES = (400, 500, 600), (384, 600)
@@ -78,7 +81,9 @@ def augment(
     zoomed = zoomed_size(first, 1.0)
     width, height = (max(1, round(settings.crop / unit)) * unit,) * 2 if settings.crop else zoomed
     sample = _blank(first, width, height)
-    if rng.random() < settings.mosaic and min(width, height) >= 2 * unit:
+    if settings.stitch and rng.random() < settings.stitch and min(width, height) >= MOST_ROWS * unit:
+        _stitch(first, draw, settings.flip, sample, unit, rng)
+    elif rng.random() < settings.mosaic and min(width, height) >= 2 * unit:
         x, y = (round(rng.uniform(0.3, 0.7) * side / unit) * unit for side in (width, height))
         tiles = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
         for source, tile in zip([first, draw(), draw(), draw()], tiles, strict=True):
@@ -94,6 +99,31 @@ def augment(
         for adjust in (colour.adjust_brightness, colour.adjust_contrast, colour.adjust_saturation):
             sample.pixels = adjust(sample.pixels, rng.uniform(0.6, 1.4))
     return sample
+
+
+def _stitch(
+    first: Sample,
+    draw: Callable[[], Sample],
+    flip: float,
+    sample: Sample,
+    unit: int,
+    rng: np.random.Generator,
+) -> None:
+    """A grid of whole images, as in Stitcher. Large objects, which are found well, then teach small ones."""
+    rows = rng.choice(np.arange(2, MOST_ROWS + 1))
+    ys, xs = (
+        (np.linspace(0, side // unit, rows + 1).astype(int) * unit).tolist()
+        for side in sample.pixels.shape[1:]
+    )
+    for number, ((left, right), (top, bottom)) in enumerate(product(pairwise(xs), pairwise(ys))):
+        source = draw() if number else first
+        height, width = source.pixels.shape[1:]
+        zoom = max((right - left) / width, (bottom - top) / height)
+        width, height = (math.ceil(round(side * zoom) / unit) * unit for side in (width, height))
+        weights = source.objects.weights  # a doubtful box, once shrunk, shows nothing to learn
+        surest = weights >= weights.topk(min(SUREST_STITCHED, len(weights))).values[-1:].sum()
+        source = replace(source, objects=source.objects[surest])
+        _place(source, (width, height), rng.random() < flip, sample, (left, top, right, bottom), unit, rng)
 
 
 def _random_crop(

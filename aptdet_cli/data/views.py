@@ -14,7 +14,7 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.torch import save
 
-from aptdet_cli.data.augment import Objects, Sample, augment
+from aptdet_cli.data.augment import MOST_ROWS, Objects, Sample, augment
 from aptdet_cli.data.feature_cache import FeatureCache
 from aptdet_cli.data.images import LabelledImages
 from aptdet_cli.files.images import Skips
@@ -68,10 +68,10 @@ class StoredViews:
             index = int(order[view])
             name = zlib.crc32(os.fsencode(images.labels.images.path(index).name))
             rng = np.random.default_rng([seed, name, view - int(np.searchsorted(order, index))])
-            draws = (
-                images.load(source, rng)
-                for source in (index, int(rng.integers(len(images)) if settings.copy_paste else 0))
+            others = rng.integers(
+                len(images), size=MOST_ROWS**2 if settings.stitch else int(settings.copy_paste > 0)
             )
+            draws = (images.load(source, rng) for source in [index, *others.tolist()])
             sample = augment(draws.__next__, replace(settings, mosaic=0), images.multiple, rng)
             planes = {"pixels": sample.pixels, "maps": cache.maps(sample.pixels) if cache else None}
             parts = {name: plane.permute(1, 2, 0) for name, plane in planes.items() if plane is not None}
@@ -84,4 +84,4 @@ class StoredViews:
 def echo_settings(settings: Augment) -> Augment:
     """What is left to do to a view. It has been flipped already, which the backbone must see."""
     zooms = (0.75, 4 / 3) if settings.scale[0] < settings.scale[1] else (1.0, 1.0)
-    return Augment(zooms, round(CROP_SHARE * settings.crop), 0.0, settings.mosaic, 0.0, settings.colour)
+    return Augment(zooms, round(CROP_SHARE * settings.crop), 0.0, settings.mosaic, colour=settings.colour)

@@ -83,14 +83,14 @@ class Nano(Detector):
     def detect(self, batch: Batch, limit: int, across_classes: bool) -> list[Detections]:
         pixels = batch.pixels
         with nullcontext() if pixels.is_cuda else frozen_precision(pixels.device):  # a GPU keeps the caller's
-            boxes, scores = self.candidates_in(pixels, limit)
+            boxes, scores = self.candidates_in(pixels, limit, across_classes)
         results = []
         for image in range(len(boxes)):
             rows, labels, best = self.suppress(boxes[image], scores[image], limit, across_classes)
             results.append(Detections(boxes[image, rows], best, labels))
         return results
 
-    def candidates_in(self, pixels: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+    def candidates_in(self, pixels: Tensor, limit: int, across_classes: bool) -> tuple[Tensor, Tensor]:
         """Boxes [B, K, 4] and scores [B, K, classes], before NMS."""
         points, described = self.points(pixels)
         count = torch.sym_min(POINTS_PER_DETECTION * max(limit, 100), points.logits.shape[1])

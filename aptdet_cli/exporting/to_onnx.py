@@ -77,7 +77,7 @@ class _Detections(nn.Module):
 
     def forward(self, pixels: Tensor, size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """[1, 3, H, W] from 0 to 1, and the original's [4] width, height, width and height."""
-        boxes, scores = self.detector.candidates_in(pixels, self.limit)
+        boxes, scores = self.detector.candidates_in(pixels, self.limit, self.across_classes)
         rows, labels, scores = self.detector.suppress(boxes[0], scores[0], self.limit, self.across_classes)
         x, y = boxes[0, rows].view(-1, 2, 2).unbind(dim=2)
         shares = torch.stack([x / pixels.shape[3], y / pixels.shape[2]], dim=2).flatten(1)

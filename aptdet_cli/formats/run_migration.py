@@ -17,6 +17,7 @@ FORMER_VALUES: dict[str, Any] = {
     "lite.pixel_width": 0,
     "lite.predict_iou": False,
     "augment.random_crop": 0.0,
+    "augment.stitch": 0.0,
     "input.object_side": 0,
     "input.scale": 0.0,
     "input.tile": 0,

@@ -1,8 +1,10 @@
 # The method, step by step. make runs these steps here, and slurm/submit.sh queues them. Start at `make help`.
 # $(call step,RESULT,JOB,INPUTS) stands for OUT/RESULT, and is made again when an input or a setting changes.
 
-# Stage 2 does not pay with these recipes, whose fine-tuning self-trains.
-FINETUNE_FROM ?= $(if $(filter quick quick-gpu accurate,$(value RECIPE)),stage1,stage2)
+# With the default detector, stage 2 finds more small things, but fine-tuning does as well from stage 1.
+is_default = $(filter quick quick-gpu accurate,$(value RECIPE))
+STAGE2 ?= $(if $(is_default),--set augment.stitch=0.5 --set input.score_power=4 --set schedule.epochs=8)
+FINETUNE_FROM ?= $(if $(is_default),stage1,stage2)
 here := $(dir $(lastword $(MAKEFILE_LIST)))
 include $(here)make/settings.mk $(here)make/steps.mk $(here)make/commands.mk
 
@@ -19,8 +21,8 @@ $(call step,stage1,train,stage0.h5 RECIPE SEED):
 	$(pretrain) $<
 $(call step,stage1.h5,shards,stage1 images.txt):
 	$(relabel)
-$(call step,stage2,train,stage1.h5 stage1 RECIPE SEED):
-	$(pretrain) $< --init $(OUT)/stage1
+$(call step,stage2,train,stage1.h5 stage1 RECIPE $(if $(STAGE2),STAGE2) SEED):
+	$(pretrain) $< --init $(OUT)/stage1 $(STAGE2)
 $(call step,stage2.h5,shards,stage2 images.txt):
 	$(relabel)
 

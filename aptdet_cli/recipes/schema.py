@@ -49,6 +49,7 @@ class Augment(Settings):
     crop: int = key(0, "side of the square training sample; 0 keeps the whole image", ge=0)
     flip: Share = key(0.5, "probability of a left-right flip")
     mosaic: Share = key(0.0, "probability of joining four images")
+    stitch: Share = key(0.0, "probability of a grid of 4 to 16 whole images, which teaches small objects")
     copy_paste: Share = key(0.0, "probability of pasting in another image's objects")
     colour: Share = key(0.0, "probability of colour jitter")
     random_crop: Share = key(0.0, "probability of DETR's crop: a random part of an image, enlarged")

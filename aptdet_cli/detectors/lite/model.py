@@ -37,7 +37,7 @@ VARIANCE_FLOOR = 0.1
 CORRECTION_SCALE = 0.2  # as Faster R-CNN's box coder has weights
 CLASS_TEMPERATURE = 1.5  # few labels make a classifier too sure
 SCORE_POWER = 0.5  # brings scores to about the chance that a box is right
-SOFT_NMS_SIGMA = 0.2
+SOFT_NMS_SIGMA, SOFT_NMS_SIGMA_ACROSS = 0.2, 0.5
 NMS_IOU, SOFT_NMS_IOU = 0.6, 0.8  # from which two boxes of a class are one
 NMS_IOU_ACROSS = 0.9  # and across classes, where a part and its whole are both wanted
 
@@ -142,7 +142,7 @@ class Lite(Detector):
         maps = self._maps(batch)
         with nullcontext() if maps.is_cuda else frozen_precision(maps.device):  # a GPU keeps the caller's
             features = self.features(maps, batch.pixels)
-            boxes, scores = self.candidates(features, limit)
+            boxes, scores = self.candidates(features, limit, across_classes)
             masks = self.masks(features.scene, boxes).sigmoid() if self.masks and batch.wants_masks else None
         results = []
         for image in range(len(boxes)):
@@ -152,14 +152,16 @@ class Lite(Detector):
             )
         return results
 
-    def candidates_in(self, pixels: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+    def candidates_in(self, pixels: Tensor, limit: int, across_classes: bool) -> tuple[Tensor, Tensor]:
         """In the caller's precision, for ONNX."""
-        return self.candidates(self.features(self.backbone_maps(pixels), pixels), limit)
+        return self.candidates(self.features(self.backbone_maps(pixels), pixels), limit, across_classes)
 
-    def candidates(self, features: Features, limit: int) -> tuple[Tensor, Tensor]:
+    def candidates(self, features: Features, limit: int, across_classes: bool) -> tuple[Tensor, Tensor]:
         """Boxes [B, K, 4] and scores [B, K, classes], before NMS."""
         finalists = max(100, 3 * limit // 2) if self.iou else max(300, 2 * limit)
         points = min(max(FEWEST_POINTS, 8 * limit), MOST_POINTS)
+        if self.iou and across_classes:  # things of no known class are many, and score alike
+            finalists, points = 2 * finalists, min(2 * points, MOST_POINTS)
         first, logits = features.proposals(points, finalists if self.edges else None)
         boxes, class_logits, _ = self.roi_head(features, first)
         if self.edges:
@@ -187,7 +189,8 @@ class Lite(Detector):
 
         def decay(scores: Tensor, overlaps: Tensor) -> Tensor:
             if self.iou:
-                return (scores * torch.exp(-overlaps.square() / SOFT_NMS_SIGMA)) ** SCORE_POWER
+                sigma = SOFT_NMS_SIGMA_ACROSS if across_classes else SOFT_NMS_SIGMA
+                return (scores * torch.exp(-overlaps.square() / sigma)) ** SCORE_POWER
             return scores * (1 - overlaps.square()) if across_classes else scores
 
         threshold = NMS_IOU_ACROSS if across_classes else SOFT_NMS_IOU if self.iou else NMS_IOU

@@ -42,7 +42,7 @@ OUT=DIR        where everything goes (default: out)
 RECIPE=NAME    the pretraining recipe, or a TOML file (default: quick, or quick-gpu on a GPU)
 FINETUNE_RECIPE, FAST_RECIPE, LABELLER_RECIPE, WARMUP_RECIPE    likewise, for the later stages
 FINETUNE_FROM  the stage that gallery and finetune start from (now: $(FINETUNE_FROM))
-FEATURIZE, PROPOSE, CLUSTER    more options for those commands
+FEATURIZE, PROPOSE, CLUSTER, STAGE2    more options for those commands, and for stage 2's train
 FRACTIONS, SEEDS, STARTS       what compare tries; the starts are none, long, stage1, stage2,
                                one-class, names, cassl and cassl-stage2
 endef
