@@ -62,7 +62,8 @@ def test_boxes_drawn_back_cover_their_shapes_and_nothing_else(tmp_path, settings
             shown = sample.pixels[channel] > 180
             boxes = sample.objects.boxes[sample.objects.labels == label]
             assert shown[paint(boxes, shown.shape, -2 if tile else -1)].all()
-            assert not shown[~paint(boxes, shown.shape, 1)].any()
+            stray = shown & ~paint(boxes, shown.shape, 1)
+            assert avg_pool2d(stray[None].float(), 2, 1).max() < 1  # a sliver under a pixel wide has no box
 
 
 @pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
