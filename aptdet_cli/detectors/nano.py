@@ -23,7 +23,7 @@ from aptdet_cli.detectors.padded import PaddedTargets
 from aptdet_cli.errors import UserError
 
 STRIDES = (8, 16, 32)  # of the backbone's maps; one more level lies above them
-LOSS_WEIGHTS = {"objectness": 2.0, "box": 2.0, "class": 0.5}
+LOSS_WEIGHTS = {"objectness": 2.0, "box": 4.0, "class": 0.5}
 POINTS_PER_DETECTION = 3
 NMS_IOU = 0.6
 SOFT_NMS_SIGMA = 0.5

@@ -21,7 +21,7 @@ from aptdet_cli.progress import progress
 
 UNLABELLED_SHARE = 0.65  # of the views that samples are made of
 TRUSTED_SHARE = 0.45  # of the objects that the labels lead one to expect
-TRUSTED_OF_NAMED = 1.0  # named boxes already leave out that many
+TRUSTED_OF_NAMED = 1.6  # named boxes are only the surest of the objects
 THRESHOLD_RANGE = (0.7, 1.2)  # of a class's own threshold, around that of all classes together
 LEAST_SCORE = 0.25  # unlabelled images may hold far fewer objects than the labelled ones
 IGNORED_FROM = 0.55  # of the threshold
