@@ -30,7 +30,7 @@ ROWS = {
     "fast": "the student of `default`: what `make fast` does",
 }
 WITHOUT_DRAWS = ("all", "names", "wrong-names")
-STAGE2 = "--set augment.stitch=0.5 --set input.score_power=4 --set schedule.epochs=8"  # the Makefile's
+STAGE2 = "--set augment.stitch=0.5 --set input.score_power=3 --set schedule.epochs=6"  # the Makefile's
 QUICK_IMAGES, QUICK_STEPS = 60, 300
 ALL = "_annotations.coco.json"
 
@@ -66,7 +66,7 @@ class Trial:
         length = ("--steps", QUICK_STEPS) if self.quick else ()
         if number == 2:
             options = "--init", self.stage(1), "--recipe", self.recipe, *STAGE2.split(), *length
-            return self.train("stage2", self.relabelled(self.stage(1)), *options)
+            return self.train("stage2", self.stage0(), *options)
         return self.train("stage1", self.stage0(), "--recipe", self.recipe, *length)
 
     def stage0(self) -> Path:

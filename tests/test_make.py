@@ -220,3 +220,10 @@ def test_the_fast_student_learns_from_the_fine_tuned_detector(project):
     assert call_that_makes(done, "finetune.h5").startswith("relabel out/finetune out/images.txt ")
     assert " out/finetune.h5 --recipe fast " in call_that_makes(done, "fast")
     assert runs(project.make("fast", *LABELLED, "FAST_RECIPE=other")) == ["out/fast"]
+
+
+def test_stage_2_is_the_paper_s_unless_the_detector_is_the_default(project):
+    ours = call_that_makes(project.make("pretrain"), "stage2")
+    assert " out/stage0.h5 --init out/stage1 --set augment.stitch=" in ours
+    papers = call_that_makes(project.make("pretrain", "RECIPE=vidt-pretrain"), "stage2")
+    assert papers.endswith(" out/stage1.h5 --init out/stage1")

@@ -1,9 +1,11 @@
 # The method, step by step. make runs these steps here, and slurm/submit.sh queues them. Start at `make help`.
 # $(call step,RESULT,JOB,INPUTS) stands for OUT/RESULT, and is made again when an input or a setting changes.
 
-# With the default detector, stage 2 finds more small things, but fine-tuning does as well from stage 1.
+# The default detector loses large objects if it learns its own boxes. Its stage 2 learns stage 0's again, in
+# shrunk images, and so finds more small things. Its fine-tuning self-trains, and starts from stage 1.
 is_default = $(filter quick quick-gpu accurate,$(value RECIPE))
-STAGE2 ?= $(if $(is_default),--set augment.stitch=0.5 --set input.score_power=4 --set schedule.epochs=8)
+STAGE2_LABELS ?= $(if $(is_default),stage0,stage1)
+STAGE2 ?= $(if $(is_default),--set augment.stitch=0.5 --set input.score_power=3 --set schedule.epochs=6)
 FINETUNE_FROM ?= $(if $(is_default),stage1,stage2)
 here := $(dir $(lastword $(MAKEFILE_LIST)))
 include $(here)make/settings.mk $(here)make/steps.mk $(here)make/commands.mk
@@ -16,12 +18,12 @@ $(call step,$(proposals),shards,images.txt FEATURIZE PROPOSE SEED):
 $(call step,stage0.h5,cpu,$(proposals) CLUSTER SEED):
 	$(APTDET) cluster $(proposal_files) $(moved) --seed $(SEED) $(CLUSTER) -o $@
 
-# Stage 1 learns those labels, and stage 2 learns stage 1's.
+# Stage 1 learns those labels, and in the paper stage 2 learns stage 1's.
 $(call step,stage1,train,stage0.h5 RECIPE SEED):
 	$(pretrain) $<
 $(call step,stage1.h5,shards,stage1 images.txt):
 	$(relabel)
-$(call step,stage2,train,stage1.h5 stage1 RECIPE $(if $(STAGE2),STAGE2) SEED):
+$(call step,stage2,train,$(STAGE2_LABELS).h5 stage1 RECIPE $(if $(STAGE2),STAGE2) SEED):
 	$(pretrain) $< --init $(OUT)/stage1 $(STAGE2)
 $(call step,stage2.h5,shards,stage2 images.txt):
 	$(relabel)

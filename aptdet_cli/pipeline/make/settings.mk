@@ -26,7 +26,7 @@ STARTS ?= none stage1 stage2
 define HELP
 make stage0    pseudo-labels from IMAGES
 make stage1    a detector trained on them
-make stage2    a detector trained on stage 1's own labels, and a report
+make stage2    that detector, trained on to find more, and a report
 make gallery   a page of what it found, on which to type NAMES
 make finetune  a detector of real classes, from NAMES, LABELS or both, and its report
 make fast      a small detector for real time, which learns from that one
@@ -42,6 +42,7 @@ OUT=DIR        where everything goes (default: out)
 RECIPE=NAME    the pretraining recipe, or a TOML file (default: quick, or quick-gpu on a GPU)
 FINETUNE_RECIPE, FAST_RECIPE, LABELLER_RECIPE, WARMUP_RECIPE    likewise, for the later stages
 FINETUNE_FROM  the stage that gallery and finetune start from (now: $(FINETUNE_FROM))
+STAGE2_LABELS  the stage whose boxes stage 2 learns (now: $(STAGE2_LABELS))
 FEATURIZE, PROPOSE, CLUSTER, STAGE2    more options for those commands, and for stage 2's train
 FRACTIONS, SEEDS, STARTS       what compare tries; the starts are none, long, stage1, stage2,
                                one-class, names, cassl and cassl-stage2
