@@ -12,16 +12,19 @@ from PIL import Image
 
 from aptdet_cli import UserError, load_detector
 
-detector = load_detector(sys.argv[1])
+FORMATS = ["JPEG", "PNG", "WEBP", "BMP"]  # not all of Pillow's: its EPS reader runs the file
+
+run, port = sys.argv[1:]
+detector = load_detector(run)
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         try:
-            found = detector(Image.open(io.BytesIO(content)), min_score=0.3)
-        except (OSError, UserError):
-            self.send_error(400, "That is not an image")
+            found = detector(Image.open(io.BytesIO(content), formats=FORMATS), min_score=0.3)
+        except (OSError, UserError, Image.DecompressionBombError):
+            self.send_error(400, "That is no image that can be read")
             return
         rows = zip(found.class_names.tolist(), found.scores.tolist(), found.xyxy.tolist(), strict=True)
         self.send_response(200)
@@ -30,4 +33,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps([{"name": n, "score": s, "xyxy": box} for n, s, box in rows]).encode())
 
 
-ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler).serve_forever()
+server = ThreadingHTTPServer(("127.0.0.1", int(port)), Handler)
+if __name__ == "__main__":
+    print(f"listening on port {server.server_port}", flush=True)
+    server.serve_forever()

@@ -1,10 +1,12 @@
 """The Python API, and the outputs of `predict` that share its code."""
 
 import csv
+import http.client
 import io
 import json
 import logging
 import re
+import runpy
 import signal
 import subprocess
 import sys
@@ -97,6 +99,29 @@ def test_the_manuals_examples_run():
     names = {}
     exec(code, names)
     assert len(names["detections"]) >= 2 and names["scores"]["AP50"] > 0.8
+
+
+def test_the_example_service_answers_with_the_detectors_boxes(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["serve.py", "run", "0"])
+    service = runpy.run_path(str(Path(__file__).parents[1] / "examples/serve.py"))
+
+    def post(content):
+        connection = http.client.HTTPConnection(*server.server_address)
+        answered = pool.submit(server.handle_request)
+        connection.request("POST", "/", content)
+        answered.result()
+        return connection.getresponse()
+
+    photo, gif = Path("images/0-0.png"), io.BytesIO()
+    Image.open(photo).save(gif, "GIF")  # stands for the types that Pillow must not be let to read
+    with service["server"] as server, ThreadPoolExecutor(1) as pool:
+        rows, found = json.load(post(photo.read_bytes())), service["detector"](photo, min_score=0.3)
+        assert len(rows) >= 2 and [row["name"] for row in rows] == found.class_names.tolist()
+        np.testing.assert_allclose([row["xyxy"] for row in rows], found.xyxy, atol=0.5)
+        for content in (b"", b"text", photo.read_bytes()[:200], gif.getvalue()):
+            assert post(content).status == 400
+        monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+        assert post(photo.read_bytes()).status == 400
 
 
 def test_results_take_the_truths_category_ids():
