@@ -120,6 +120,7 @@ def test_without_val_the_report_shows_unlabelled_photos(project):
         done, "finetune"
     )
     assert "out/shown.txt" in call_that_makes(done, "finetune-found.h5")
+    assert "--count 48" in call_that_makes(done, "finetune.html")  # all that it predicted on
     assert re.findall(r"\d\.jpg", project.read("out/shown.txt")) == ["3.jpg", "4.jpg"]
     project.write("labels.json", project.read("out/images.txt"))
     project.make("finetune", "LABELS=labels.json", "FINETUNE_FROM=stage1")

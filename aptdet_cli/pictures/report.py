@@ -52,7 +52,8 @@ class Report:
 
     def add_run(self, run: Run) -> None:
         metrics, model = run.metrics(), run.recipe.get("model", {})
-        facts = [model.get("detector"), model.get("backbone"), f"{len(run.classes):,} classes"]
+        classes = f"{len(run.classes):,} class{'es' if len(run.classes) != 1 else ''}"
+        facts = [model.get("detector"), model.get("backbone"), classes]
         facts += [
             f"{metrics[-1]['step']:,} steps" if metrics else None,
             None if run.finished else "unfinished",

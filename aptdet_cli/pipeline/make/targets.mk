@@ -21,7 +21,8 @@ $(recall):
 	$(APTDET) evaluate $< --truth $(val) --class-agnostic --json -o $@
 
 # Without VAL, a report shows photos from all over the list: the unlabelled ones, unless none is.
-evenly_spaced := awk '/^\// { path[n++] = $$0 } END { for (i = 0; i < n; i++) if (i * 48 % n < 48) print path[i] }'
+shown := 48
+evenly_spaced := awk '/^\// { path[n++] = $$0 } END { for (i = 0; i < n; i++) if (i * $(shown) % n < $(shown)) print path[i] }'
 $(call step,shown.txt,list,images.txt LABELS):
 	@tr '\0' '\n' <$< | $(evenly_spaced) >$@$(if $(labels),; \
 	  if rest=$$($(APTDET) list $@ --without $(labels) 2>/dev/null); then echo "$$rest" >$@; fi)
@@ -31,7 +32,7 @@ define reported
 $(call step,$2-found.h5,gpu,$2 $(if $(val),VAL,shown.txt)):
 	$$(predict) $$(or $$(val),$$(OUT)/shown.txt) -o $$@
 $(call step,$2.html,cpu,$2-found.h5 $2):
-	$$(APTDET) show $$(OUT)/$2 $$< $$(if $$(val),--truth $$(val)) -o $$@
+	$$(APTDET) show $$(OUT)/$2 $$< $$(if $$(val),--truth $$(val),--count $$(shown)) -o $$@
 $1: $(call results,$2 $2-found.h5 $2.html)
 	@$$(if $$(val),$$(APTDET) evaluate $$(OUT)/$2-found.h5 --truth $$(val),echo "For its AP, add VAL=BOXES.")
 	@echo "Detector: $$(OUT)/$2"
