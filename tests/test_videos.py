@@ -91,6 +91,19 @@ def test_list_drops_frames_that_hardly_differ_and_its_list_is_an_input(tmp_path)
     assert len(aptdet("list", video, "--all-frames").stdout.splitlines()) == 6
 
 
+def test_labels_from_label_studio_name_the_frames_and_not_their_copies(tmp_path):
+    film(tmp_path / "a.mp4")
+    found = coco(names := ["a.mp4#t=00001.000", "a.mp4#t=00002.500"])
+    for image in found["images"]:
+        image["width"] = 96
+    aptdet("convert", save(tmp_path / "found.json", found), "--to", "label-studio", "-o", tmp_path / "round1")
+    tasks = json.loads((tmp_path / "round1/tasks.json").read_text())
+    done = [task | {"annotations": task["predictions"]} for task in tasks]
+    aptdet("convert", save(tmp_path / "downloads/export.json", done), "-o", tmp_path / "labels.json")
+    images = find_images(tmp_path / "labels.json")
+    assert [images.path(row) for row in range(2)] == [tmp_path / name for name in names]
+
+
 def test_a_boxes_file_can_name_frames(tmp_path):
     film(tmp_path / "a.mp4")
     labels = coco(["a.mp4#t=00001.000", "a.mp4#t=2.5"])
