@@ -94,16 +94,19 @@ def test_an_epoch_shows_every_image_once(tmp_path):
     assert load.names[:6] != load.names[6:]
 
 
-def test_weights_follow_scores_and_stay_with_their_boxes(tmp_path):
+@pytest.mark.parametrize(("sure_score", "best"), [(0.0, 1.0), (0.5, 1.0), (1.6, 0.25)])
+def test_weights_follow_scores_and_stay_with_their_boxes(tmp_path, sure_score, best):
     labels = read_labels(write_shapes(tmp_path), None, False)
     first = np.arange(len(labels)) == labels.offsets[labels.image_of_rows()]
     labels = replace(labels, labels=first.astype(np.int32), scores=np.where(first, 0.8, 0.4))
     samples = dataset_of(
-        labels, InputSettings(128, 192, score_power=2), Augment(crop=160, mosaic=1.0, copy_paste=1.0)
+        labels,
+        InputSettings(128, 192, score_power=2, sure_score=sure_score),
+        Augment(crop=160, mosaic=1.0, copy_paste=1.0),
     )
     [batch] = samples[[list(range(10))]].batches
     pairs = {pair for t in batch.targets for pair in zip(t.labels.tolist(), t.weights.tolist(), strict=True)}
-    assert pairs == {(1, 1.0), (0, 0.25)}
+    assert pairs == {(1, best), (0, best / 4)}
 
 
 def test_detrs_crop_keeps_the_short_side_and_enlarges_by_up_to_600_over_384(tmp_path):

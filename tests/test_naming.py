@@ -159,7 +159,8 @@ def test_the_result_is_real_labels(stage):
     labels = read_labels(stage.with_name("named.h5"), None, False)
     assert labels.classes == Classes((1,), ("dog",))
     assert labels.scores is None and "pseudo_labels" not in labels.origin
-    assert is_named(labels).all()
+    aptdet("subset", stage.with_name("named.h5"), "--fraction", 0.5, "-o", stage.with_name("half.h5"))
+    assert is_named(labels).all() and is_named(read_boxes(stage.with_name("half.h5"))).all()
 
 
 def test_labelled_photos_keep_their_own_boxes_and_spelling(boxes, stage):

@@ -80,7 +80,7 @@ def subset(
     from aptdet_cli.data.labels import read_labels
     from aptdet_cli.data.suggesting import suggest_images
     from aptdet_cli.errors import UserError
-    from aptdet_cli.files.provenance import MEASURED, PSEUDO_LABELS, made_by
+    from aptdet_cli.files.provenance import LABELLED_IMAGES, MEASURED, PSEUDO_LABELS, made_by
     from aptdet_cli.formats.box_files import read_boxes, write_boxes
     from aptdet_cli.formats.sources import find_images
 
@@ -125,7 +125,9 @@ def subset(
         seed=seed,
         without=len(without),
     )
-    origin |= {key: True for key in (*MEASURED, *PSEUDO_LABELS) if whole.origin.get(key)}
+    origin |= {
+        key: whole.origin[key] for key in (*MEASURED, *PSEUDO_LABELS, LABELLED_IMAGES) if key in whole.origin
+    }
     write_boxes(replace(boxes, origin=origin | ({"input": whole.origin} if whole.origin else {})), output)
     logging.getLogger(__name__).info(
         "kept %d of %d images and %d of %d boxes",

@@ -78,7 +78,7 @@ class LabelledImages:
                 labels, index, round(settings.max_boxes * self.scale.tile_count(size)) or len(rows)
             )
             scores = labels.scores[rows].clip(min=1e-9)
-            weights = (scores / scores.max(initial=1e-9)) ** settings.score_power
+            weights = (scores / scores.max(initial=settings.sure_score or 1e-9)) ** settings.score_power
         corner, extent = np.hsplit(labels.xywh[rows], 2)
         boxes = torch.from_numpy(np.hstack([corner, corner + extent]) / np.tile(size, 2)).float().clamp(0, 1)
         crowd = np.zeros(len(rows), bool) if labels.crowd is None else labels.crowd[rows]

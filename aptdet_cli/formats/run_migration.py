@@ -20,6 +20,7 @@ FORMER_VALUES: dict[str, Any] = {
     "augment.stitch": 0.0,
     "input.object_side": 0,
     "input.scale": 0.0,
+    "input.sure_score": 0.0,
     "input.tile": 0,
     "input.views": 0,
     "schedule.cpu_bfloat16": False,

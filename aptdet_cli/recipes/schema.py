@@ -29,7 +29,8 @@ class InputSettings(Settings):
     scale: float = key(0.0, "if not 0, images are resized by this factor, in place of the above", ge=0, le=8)
     tile: int = key(0, "pixels; an image of over 1.5 such squares is cut into them; 0 for never", ge=0)
     max_boxes: int = key(0, "of labels with scores, each image's best so many are learnt; 0 for all", ge=0)
-    score_power: float = key(0.0, "lite weighs a label by (its score / the image's best) to this power", ge=0)
+    score_power: float = key(0.0, "lite and nano weigh labels by (score / image's best) to this power", ge=0)
+    sure_score: float = key(0.0, "stands in for an image's best score where that is lower", ge=0)
     stored_images: int = key(0, "up to so many, their pixels and a frozen backbone's maps are stored", ge=0)
     views: int = key(0, "fewest augmented crops whose maps are stored; 0 stores the plain images'", ge=0)
     tone: Literal["auto", "high-byte"] = key(

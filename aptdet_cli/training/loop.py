@@ -65,6 +65,8 @@ def run_loop(
             journal.copy_to(request.trackers)
         for step in progress(remaining, steps, "steps", done=position.step):
             with _on_stop_signals(stop) if step in rounds else nullcontext():
+                if step in rounds and stops:  # it came while the last round was being saved
+                    stop()
                 load, rate = next(loads)
             if isinstance(load, UserError):
                 raise load

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -135,7 +136,7 @@ def plan_run(request: Request) -> Plan:
 
 def _phases(recipe: Recipe, labels: Boxes, unlabelled: ImageSet | None) -> list[range]:
     images = np.where(is_named(labels) & bool(unlabelled), NAMED_SHARE, 1).sum()
-    return phases_of(recipe.schedule, round(images), unlabelled is not None)
+    return phases_of(recipe.schedule, math.ceil(images), unlabelled is not None)
 
 
 def _boxes_of_classes(validation: Boxes, names: str) -> Boxes:
