@@ -76,8 +76,8 @@ def test_a_recipe_steps_at_a_reduced_size(name, labels):
         labels, Scale(replace(recipe.input, short_side=SIDE)), detector.pad_multiple, True
     )
     augment = replace(recipe.augment, crop=SIDE)
-    load = TrainDataset(images, augment, detector.pad_multiple, seed=0)[[[0]]]
-    stepper = Stepper(detector, replace(recipe.schedule, batch=1), Ranks(torch.device("cpu")))
+    load = TrainDataset(images, augment, detector.pad_multiple, seed=0)[[[0, 1]]]
+    stepper = Stepper(detector, replace(recipe.schedule, batch=2), Ranks(torch.device("cpu")))
     head = detector.get_submodule(detector.class_layers()[0])
     before = torch.nn.utils.parameters_to_vector(head.parameters())
     assert stepper.step(load.batches, learning_rate(recipe.schedule, 0, 1000)) is not None

@@ -24,7 +24,9 @@ class Position:
 def save_checkpoint(run: Run, stepper: Stepper, position: Position) -> None:
     parts = {"model": weights_of(stepper.detector), "best": position.best}
     parts |= {str(number): moments for number, moments in stepper.optimizer.state_dict()["state"].items()}
-    tensors = {f"{part}/{name}": value.contiguous() for part in parts for name, value in parts[part].items()}
+    tensors = {
+        f"{part}/{name}": value.cpu().contiguous() for part in parts for name, value in parts[part].items()
+    }
     notes = {"step": position.step, "records": position.records, "scaler": stepper.scaler.state_dict()}
     write_atomically(run.folder / RESUME, save(tensors, {"notes": json.dumps(notes)}))
     write_metrics(run, position.records)
