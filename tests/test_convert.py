@@ -162,16 +162,16 @@ def test_suggestions_cover_the_pseudo_classes(tmp_path):
     assert [image["file_name"] for image in chosen] == ["1.jpg", "0.jpg", "3.jpg", "2.jpg", "4.jpg"]
 
 
-def test_later_suggestions_seek_rare_and_uncertain_boxes_in_unlabelled_photos(tmp_path):
+def test_later_suggestions_keep_their_boxes_and_repeat_no_labelled_photo(tmp_path):
     names, box = [f"{n}.png" for n in range(5)], [1, 1, 9, 9]
     distinct_photos(tmp_path, *names)
     labels = save(tmp_path / "labels.json", coco(names[:1], [(0, 0, box)] * 9 + [(0, 1, box)], "ab"))
     rows = [(0, 1, box), (1, 0, box), (2, 1, box), (3, 1, box), (4, 1, box)]
     found = read_boxes(save(tmp_path / "found.json", coco(names, rows, "ab")))
     write_boxes(replace(found, scores=np.array([0.5, 0.5, 0.99, 0.5, 0.1])), tmp_path / "found.h5")
-    words = "subset", tmp_path / "found.h5", "--suggest", 9
-    chosen = json.loads(aptdet(*words, "--labels", labels).stdout)["images"]
-    assert [image["file_name"] for image in chosen] == ["3.png", "1.png", "2.png", "4.png"]
-    assert "give the labels so far" in aptdet(*words, status=1).stderr
-    other = save(tmp_path / "other.json", coco(names[:1], [(0, 0, box)], "z"))
-    assert "no box of the predictions' classes" in aptdet(*words, "--labels", other, status=1).stderr
+    words = "subset", tmp_path / "found.h5", "--suggest"
+    chosen = json.loads(aptdet(*words, 9, "--labels", labels).stdout)
+    assert sorted(image["file_name"] for image in chosen["images"]) == names[1:]
+    assert sorted(box["score"] for box in chosen["annotations"]) == [0.1, 0.5, 0.5, 0.99]
+    assert len(json.loads(aptdet(*words, 2, "--labels", labels).stdout)["images"]) == 2
+    assert "predictions and --labels" in aptdet(*words, 2, status=1).stderr

@@ -66,14 +66,14 @@ def test_labelled_and_validation_photos_are_not_self_trained_on(project, options
     assert open_run(Path("run")).origin["steps"] == 4
 
 
-@pytest.mark.parametrize(("drawn", "first_steps"), [(0, 8), (2, 16)])
-def test_named_photos_are_learnt_briefly_and_then_labelled_afresh(project, drawn, first_steps):
+@pytest.mark.parametrize(("drawn", "steps"), [(0, 8 + 2), (2, 16 + 1 + 2)])
+def test_named_photos_are_learnt_briefly_and_then_labelled_afresh(project, drawn, steps):
     labels = read_boxes(Path("more/labels.json"))
     origin = {LABELLED_IMAGES: labels.images.names[:drawn].tolist()}
     write_boxes(replace(labels, origin=origin), Path("named.h5"))
     lengths = "--epochs", 4, "--set", "schedule.batch=1", "--set", "schedule.round_steps=1"
     aptdet("train", "named.h5", *TRAIN[2:], *lengths, "--unlabelled", "more/images", "-o", "run")
-    assert open_run(Path("run")).metrics()[-1]["step"] == first_steps + 2
+    assert open_run(Path("run")).metrics()[-1]["step"] == steps
 
 
 def test_workers_send_a_large_batch_through_few_descriptors(monkeypatch):

@@ -51,8 +51,8 @@ def subset(
     whose boxes all fit, since an object without its box is learnt as background.
 
     --suggest takes pseudo-labels from `aptdet cluster`, and keeps the images that together cover the
-    pseudo-classes best. For later rounds it takes a fine-tuned run's predictions and --labels, and seeks
-    uncertain boxes of the classes and sizes that have few labels. No photo of --labels is suggested again.
+    pseudo-classes best. For later rounds it takes a fine-tuned run's predictions and --labels, and draws at
+    random, which did better for each box than seeking uncertain ones. No photo of --labels comes up again.
 
     --classes drops the other classes and their boxes, and keeps every image. It applies before the others.
 
@@ -111,7 +111,15 @@ def subset(
             images, wanted = subsets.shots_per_class(boxes, shots, seed)
             boxes = boxes if rest else boxes.keep(wanted)
         elif suggest:
-            images = suggest_images(boxes, labelled, suggest, source or "standard input")
+            if boxes.classes.clustering:
+                images = suggest_images(boxes, suggest)
+            elif labelled and boxes.scores is not None:
+                images = subsets.shuffled_images(boxes, seed)[:suggest]
+            else:
+                raise UserError(
+                    f"{source or 'standard input'}: has no pseudo-classes; "
+                    "give the output of `aptdet cluster`, or predictions and --labels"
+                )
         boxes = boxes.take_images(np.setdiff1d(np.arange(len(boxes.images)), images) if rest else images)
     if not (len(boxes.images) and len(boxes.classes)):
         raise UserError(f"{source or 'standard input'}: nothing is left of it; keep more")

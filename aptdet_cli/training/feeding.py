@@ -77,10 +77,19 @@ class Feed:
             self.dataset = replace(self.dataset, settings=echo_settings(recipe.augment), mosaic_zoom=1.0)
 
     def phase(self, number: int) -> TrainDataset:
-        """From phase 1 on, with the labels that the detector gave the unlabelled views as the phase began."""
+        """Rounds have the labels that the detector gave the unlabelled views as the round began.
+
+        Named boxes fit worse than drawn ones. Where there are both, the drawn ones go on alone after phase 0.
+        """
+        dataset, trusted = (
+            self.dataset,
+            TRUSTED_OF_NAMED if is_named(self.plan.labels).all() else TRUSTED_SHARE,
+        )
+        if number and dataset.others:
+            dataset, number = replace(dataset, source=dataset.others[0][0], others=()), number - 1
         if not number:
-            return self.dataset
-        assert self.plan.unlabelled and isinstance(self.dataset.source, StoredViews)
+            return dataset
+        assert self.plan.unlabelled and isinstance(dataset.source, StoredViews)
         labels, images = self.plan.labels, self.plan.unlabelled
         no_boxes = Boxes(
             images, labels.classes, np.zeros(len(images) + 1, int), labels.xywh[:0], labels.labels[:0]
@@ -92,12 +101,10 @@ class Feed:
             if number == 1:
                 views.report_broken(len(images))
             predictor = Predictor(self.detector, self.plan.run.classes, self.scale)
-            trusted = np.where(is_named(labels), TRUSTED_OF_NAMED, TRUSTED_SHARE).mean()
-            write_pseudo_labels(predictor, self.dataset.source, views, float(trusted), path)
+            write_pseudo_labels(predictor, dataset.source, views, trusted, path)
         self.ranks.barrier()
-        views = with_pseudo_labels(views, path, self.dataset.source.load(0).objects.masks is not None)
-        rest = 1 - sum(share for _, share in self.dataset.others)
-        return replace(self.dataset, others=(*self.dataset.others, (views, rest * UNLABELLED_SHARE)))
+        views = with_pseudo_labels(views, path, dataset.source.load(0).objects.masks is not None)
+        return replace(dataset, others=((views, UNLABELLED_SHARE),))
 
     def finish(self) -> None:
         if self.plan.unlabelled and (self.scratch / SUPERVISED).exists():  # unless the cache was deleted
@@ -120,13 +127,9 @@ class Feed:
         )
 
     def _parts(self, labels: Boxes) -> list[Boxes]:
-        """All the images, and where `aptdet name` mixed in a few with drawn boxes, those again."""
+        """All the images, and where `aptdet name` mixed in some with drawn boxes, those again."""
         drawn = np.flatnonzero(~is_named(labels))
-        return (
-            [labels, labels.take_images(drawn)]
-            if 0 < len(drawn) < DRAWN_SHARE * len(labels.images)
-            else [labels]
-        )
+        return [labels, labels.take_images(drawn)] if 0 < len(drawn) < len(labels.images) else [labels]
 
     def _images(self, labels: Boxes) -> LabelledImages:
         with_masks = self.detector.learns_masks or self.recipe.augment.copy_paste > 0

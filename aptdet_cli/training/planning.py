@@ -135,8 +135,10 @@ def plan_run(request: Request) -> Plan:
 
 
 def _phases(recipe: Recipe, labels: Boxes, unlabelled: ImageSet | None) -> list[range]:
-    images = np.where(is_named(labels) & bool(unlabelled), NAMED_SHARE, 1).sum()
-    return phases_of(recipe.schedule, math.ceil(images), unlabelled is not None)
+    named = is_named(labels) & bool(unlabelled)
+    images, mixed = np.where(named, NAMED_SHARE, 1).sum(), bool(named.any() and not named.all())
+    schedule = replace(recipe.schedule, rounds=recipe.schedule.rounds + mixed)  # one on the drawn boxes alone
+    return phases_of(schedule, math.ceil(images), unlabelled is not None)
 
 
 def _boxes_of_classes(validation: Boxes, names: str) -> Boxes:
