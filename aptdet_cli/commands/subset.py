@@ -51,8 +51,9 @@ def subset(
     whose boxes all fit, since an object without its box is learnt as background.
 
     --suggest takes pseudo-labels from `aptdet cluster`, and keeps the images that together cover the
-    pseudo-classes best. For later rounds it takes a fine-tuned run's predictions and --labels, and draws at
-    random, which did better for each box than seeking uncertain ones. No photo of --labels comes up again.
+    pseudo-classes best. They are crowded, so they save photos but not boxes. For later rounds it takes a
+    fine-tuned run's predictions and --labels, and draws at random, which did better for each box than
+    seeking uncertain ones. No photo of --labels comes up again.
 
     --classes drops the other classes and their boxes, and keeps every image. It applies before the others.
 

@@ -81,10 +81,8 @@ class Feed:
 
         Named boxes fit worse than drawn ones. Where there are both, the drawn ones go on alone after phase 0.
         """
-        dataset, trusted = (
-            self.dataset,
-            TRUSTED_OF_NAMED if is_named(self.plan.labels).all() else TRUSTED_SHARE,
-        )
+        dataset = self.dataset
+        trusted = TRUSTED_OF_NAMED if is_named(self.plan.labels).all() else TRUSTED_SHARE
         if number and dataset.others:
             dataset, number = replace(dataset, source=dataset.others[0][0], others=()), number - 1
         if not number:
